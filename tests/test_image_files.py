@@ -16,6 +16,7 @@ from ongpu.formats.elf import Elf
 from ongpu.formats.errors import DamagedError
 from ongpu.formats.fatbin import read_kernels
 from ongpu.formats.streams import SeekingStream
+from ongpu.formats.zstd import zstd
 from ongpu.model.errors import InputError
 from ongpu.targets.folder import RootFolder
 from ongpu.targets.image import open_image
@@ -249,3 +250,14 @@ def test_the_users_home(tmp_path):
     for user, home in [("", "/root"), ("app", "/home/app"), ("1000:50", "/home/app")]:
         with open_image(str(save(tmp_path / "image", [layer(passwd)], User=user))) as image:
             assert image.root.expand_user("~") == home
+
+
+@pytest.mark.parametrize("frame_size", [3, 700])
+def test_zstd_in_many_frames_with_a_table_of_contents(tmp_path, frame_size):
+    """As zstd:chunked and pzstd write it. A frame may end within the first bytes of a layer, which say what it is."""
+    data = save(tmp_path / "plain", [layer(BASE)], form="oci-gzip").read_bytes()
+    frames = [zstd.compress(data[at : at + frame_size]) for at in range(0, len(data), frame_size)]
+    skippable = b"\x50\x2a\x4d\x18\x02\0\0\0{}"
+    (tmp_path / "image").write_bytes(b"".join(frames) + skippable)
+    with open_image(str(tmp_path / "image")) as (root, _):
+        assert (root.read("/lib/a"), root.read("/usr/share/doc/c")) == ("one", "three")

@@ -8,7 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from ongpu.formats.streams import zstd
+from ongpu.formats.zstd import zstd
 from tests.support.environments import Environment
 from tests.support.roots import copy_python
 

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import sys
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,18 +13,14 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from ongpu.formats.errors import DamagedError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from ongpu.formats.zstd import ZstdError, ZstdFrames
 
 CUT_SHORT = "is cut short"
-_CHUNK, _CHUNKS_AHEAD = 2 << 20, 18
+_CHUNK, _CHUNKS_AHEAD = 2 << 20, 24
 _MAGIC_SIZE = 16
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x28\xb5\x2f\xfd": ZstdFrames,
     b"\xfd7zXZ\0": lzma.open,
     b"BZh91AY&SY": bz2.open,
 }
@@ -96,7 +91,8 @@ class OnePassStream(ByteStream):
 
     def peek(self) -> bytes:
         """Return the next few bytes, and leave them to be read."""
-        self.next_piece(0)
+        while len(self._chunk) - self._used < _MAGIC_SIZE and (following := self._next_chunk()):
+            self._chunk, self._used = memoryview(bytes(self._chunk[self._used :]) + following), 0
         return bytes(self._chunk[self._used : self._used + _MAGIC_SIZE])
 
     def close(self) -> None:
@@ -107,7 +103,7 @@ class OnePassStream(ByteStream):
             chunk = self._coming[0].result()
         except EOFError:
             raise DamagedError(CUT_SHORT) from None
-        except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except (OSError, zlib.error, lzma.LZMAError, ZstdError) as error:
             raise DamagedError(f"is damaged: {error}") from None
         self._coming.popleft()
         self._coming.append(self._reader.submit(self._file.read, _CHUNK))
