@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from ongpu.bench.tf32 import allows_tf32
 from ongpu.catalog.instances import usd_per_hour
 from ongpu.cli import main
+from ongpu.model.bench import BenchRun
 
 STORED = Path(__file__).parent / "fixtures/bench-v1.json"
 
@@ -123,3 +125,42 @@ def test_records_as_people_send_them(tmp_path):
         path.write_text(spoiled)
         assert words in compare(path, code=2)
     assert "has no `record.json`" in compare(tmp_path, code=2)
+
+
+def test_a_damaged_record_is_named_and_the_others_are_compared(record):
+    record("laptop", 400), record("server", 40)
+    Path(record("cut", 1), "record.json").write_text(STORED.read_text()[:900])
+    result = CliRunner().invoke(main, ["compare", "all", "--json"])
+    document = json.loads(result.stdout)
+    assert (result.exit_code, [row["machine"] for row in document["rows"]]) == (0, ["server", "laptop"])
+    assert "all/cut/record.json` is damaged" in document["unknown"][0] and "left out" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("framework", "version", "workload", "card", "more", "marked"),
+    [
+        ("jax", "0.11.2", "mlp", "NVIDIA H200", {}, True),
+        ("tensorflow", "2.21.0", "mlp", "NVIDIA A10G", {}, True),
+        ("torch", "2.11.0", "cnn", "NVIDIA H200", {}, True),
+        ("torch", "1.11.0", "mlp", "NVIDIA A100-SXM4-40GB", {}, True),
+        ("torch", "2.11.0", "mlp", "NVIDIA H200", {}, False),
+        ("tensorflow", "2.21.0", "mlp", "Tesla T4", {}, False),
+        ("tensorflow", "2.21.0", "mlp", "NVIDIA H200", {"precision": "bf16"}, False),
+        ("jax", "0.11.2", "mlp", "NVIDIA H200", {"tf32": False}, False),
+        ("jax", "0.11.2", "mlp", "a card of the future", {}, None),
+    ],
+)
+def test_tf32_is_marked(record, framework, version, workload, card, more, marked):
+    run = {"framework": framework, "framework_version": version, "workload": workload, "device_name": card}
+    place = record("a", 5, device="gpu:0", **run, **more)
+    assert rows(place)[0]["tf32"] is marked and ("TF32" in compare(place)) == bool(marked)
+
+
+def test_variables_switch_tf32():
+    def allowed(framework, **variables):
+        run = BenchRun(workload="mlp", framework=framework, framework_version="13.0", device="gpu:0")
+        return allows_tf32(run, "9.0", variables)
+
+    assert allowed("cupy", CUPY_TF32="1") and allowed("torch", TORCH_ALLOW_TF32_CUBLAS_OVERRIDE="1")
+    assert allowed("cupy") is allowed("tensorflow", NVIDIA_TF32_OVERRIDE="0") is False
+    assert allowed("jax", JAX_DEFAULT_MATMUL_PRECISION="highest") is False

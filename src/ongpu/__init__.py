@@ -1,4 +1,4 @@
-"""Get PyTorch, TensorFlow, JAX and CuPy onto an NVIDIA GPU, and prove it.
+"""Get machine-learning software onto an NVIDIA GPU, and prove it.
 
 The names in `__all__` are the public API. Every submodule is private.
 """
@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -36,7 +36,8 @@ def diagnose(
     """
     from pathlib import Path
 
-    from ongpu.model.findings import masked_report
+    from ongpu.model.findings import extended, masked_report
+    from ongpu.notebook import ShownDiagnosis
     from ongpu.workflows.doctor import DoctorOptions, doctor
 
     cards = (gpus,) if isinstance(gpus, str) else tuple(gpus)
@@ -47,23 +48,30 @@ def diagnose(
         if lock is not None:
             raise ValueError("`image` and `lock` cannot be used together")
         inside = options._replace(python=str(python) if python else None)
-        return masked_report(doctor_image(str(image), inside).diagnosis)
-    if lock is not None:
+        diagnosis = doctor_image(str(image), inside).diagnosis
+    elif lock is not None:
         from ongpu.workflows.doctor_lock import doctor_lock
 
         if python is not None:
             raise ValueError("`python` and `lock` cannot be used together")
         names = (extras,) if isinstance(extras, str) else tuple(extras)
-        return masked_report(doctor_lock(options, Path(lock), names, python_version).diagnosis)
-    return masked_report(doctor(options).diagnosis)
+        diagnosis = doctor_lock(options, Path(lock), names, python_version).diagnosis
+    elif not python and "ipykernel" in sys.modules:
+        from ongpu.workflows.notebook import for_this_kernel
+
+        diagnosis = for_this_kernel(doctor(options))
+    else:
+        diagnosis = doctor(options).diagnosis
+    return masked_report(extended(diagnosis, ShownDiagnosis))
 
 
 def explain(text: str) -> Explanation:
     """Return what `ongpu explain` finds in a log or a traceback. Raises ValueError when the text is empty."""
-    from ongpu.model.findings import masked_report
+    from ongpu.model.findings import extended, masked_report
+    from ongpu.notebook import ShownExplanation
     from ongpu.workflows.explain import explain_text
 
-    return masked_report(explain_text(text))
+    return masked_report(extended(explain_text(text), ShownExplanation))
 
 
 def require_gpu(framework: str | None = None) -> Diagnosis:
@@ -82,4 +90,20 @@ def require_gpu(framework: str | None = None) -> Diagnosis:
         raise RuntimeError("the GPU will not be used\n" + unstyle("\n".join(map(finding_text, report.errors))))
     if report.unknown:
         warnings.warn(f"cannot tell whether the GPU will be used: {report.unknown[0]}", stacklevel=2)
+    for finding in report.findings:
+        if finding.code == "restart-needed":
+            warnings.warn(f"{finding.summary}. {finding.remedy.text}", stacklevel=2)
     return report
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext ongpu`: from now on, explain each CUDA exception under its traceback."""
+    from ongpu.notebook import explain_cell
+
+    shell.events.register("post_run_cell", explain_cell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from ongpu.notebook import explain_cell
+
+    shell.events.unregister("post_run_cell", explain_cell)

@@ -13,6 +13,7 @@ from ongpu.bench import mnist, runner
 from ongpu.bench.choose import TrainerChoice
 from ongpu.bench.jobs import mnist_job
 from ongpu.bench.recipes import RECIPES
+from ongpu.child import WORKERS
 from ongpu.model.bench import BenchRun
 from tests.support.stacks import stack
 from tests.support.training import arrays, bench
@@ -151,3 +152,23 @@ def test_when_memory_runs_out_the_size_that_fits_is_named_and_fits(bare, paintin
     assert report.codes[0] == "host-out-of-memory"
     size = report["findings"][0]["remedy"]["text"].split()[1].strip("`")
     assert 100 < int(size) < 1600 and bench(bare, *arguments, "--size", size, "--out", "again")["runs"]
+
+
+PLACEMENT = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import main, tensorflow as tf, train_tensorflow
+trainer = train_tensorflow.Trainer(main.Job(sys.argv[2]))
+graph = trainer.guess.get_concrete_function(trainer.test_images[:2]).graph
+devices = {operation.device[-5:] for operation in graph.get_operations() if operation.type in ("Conv2D", "MatMul")}
+print(bool(tf.config.get_soft_device_placement()), devices)
+"""
+
+
+@pytest.mark.parametrize("name", ["tf-2.0", "tf-2.21"])
+def test_tensorflow_may_not_move_the_work_to_another_device(name, tmp_path):
+    run = BenchRun(workload="cnn", framework="tensorflow", device="cpu", batch_size=10, planned_samples=1)
+    mnist_job(run, mnist.MnistData(*arrays(20, 10), "", 20, ""), 1).write(tmp_path, run, None)
+    command = [stack(name) / "bin/python", "-B", "-c", PLACEMENT, WORKERS / "bench", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "False {'CPU:0'}\n", done.stderr

@@ -54,6 +54,7 @@ RECIPES = {
         ("python 3.12.*",), ("torch==2.11.0 jax[cuda13]==0.11.2 cupy-cuda13x==14.2.0 numpy==2.5.2 onnxruntime==1.30.0",)
     ),
     "vllm": Recipe(wheels=("vllm==0.36.0",)),
+    "jupyter": Recipe(wheels=("ipykernel",)),
     "ray": Recipe(wheels=("ray[client]==2.61.0",)),
     **{f"python-{version}": Recipe((f"python {version}.*",)) for version in ("3.6", "3.10", "3.13")},
 }

@@ -8,14 +8,14 @@ from ongpu.bench.trainers import STAND_IN, STOOD_IN_FOR, TRAINERS, title
 from ongpu.checks.cards import not_offered
 from ongpu.diagnosis import diagnose
 from ongpu.failures import require_python
-from ongpu.frameworks import DEFAULT, canonical
+from ongpu.frameworks import DEFAULT, canonical, likely_meant
 from ongpu.model.bench import Precision
 from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Card, Snapshot
 from ongpu.model.versions import older
-from ongpu.model.words import listed
+from ongpu.model.words import did_you_mean, listed
 
 _Diagnose = Callable[[str | None], Diagnosis]  # for one framework, or None for all
 
@@ -37,7 +37,8 @@ def choose(snapshot: Snapshot, workloads: Iterable[str], framework: str | None, 
     """Return what trains each workload. `device` is `all`, `cpu`, `gpu` or a card's number."""
     asked = canonical(framework) if framework else None
     if asked and asked not in TRAINERS:
-        raise InputError(f"bench has no worker for `{framework}`", f"It has {listed(TRAINERS, 9)}.")
+        hint = f"{did_you_mean(likely_meant(asked) or asked, TRAINERS)} It has {listed(TRAINERS, 9)}."
+        raise InputError(f"bench has no worker for `{framework}`", hint.strip())
     require_python(snapshot, "bench")
     diagnosis_of = functools.cache(functools.partial(diagnose, snapshot))
     return [_best(snapshot, diagnosis_of, workload, asked, device) for workload in workloads]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ongpu.bench import records
 from ongpu.bench.published import published
 from ongpu.bench.recipes import RECIPES
+from ongpu.bench.tf32 import stored_tf32
 from ongpu.catalog.instances import usd_per_hour
 from ongpu.model.bench import BenchRun, ComparisonRow
 from ongpu.model.errors import InputError
@@ -21,10 +22,20 @@ class ComparedRun(NamedTuple):
     run: BenchRun
 
 
-def load_runs(places: Sequence[Path], with_published: bool) -> list[ComparedRun]:
-    """Return the runs of each record in these places, once, and then the published ones if they are wanted."""
+def load_runs(places: Sequence[Path], with_published: bool) -> tuple[list[ComparedRun], list[str]]:
+    """Return the runs of each record in these places, once, then the published ones; and why any record is left out.
+
+    Raises InputError if no record can be read.
+    """
     paths = {path.resolve(): path for place in places for path in records.find(place)}
-    stored = {path: records.load(path) for path in paths.values()}
+    stored, refusals = {}, []
+    for path in paths.values():
+        try:
+            stored[path] = records.load(path)
+        except InputError as error:
+            refusals.append(error)
+    if refusals and not stored:
+        raise refusals[0]
     found = []
     for path, document in stored.items():
         if not document.runs and len(stored) == 1:
@@ -35,7 +46,7 @@ def load_runs(places: Sequence[Path], with_published: bool) -> list[ComparedRun]
         found += [ComparedRun(name, machine.instance_type, path, run) for run in document.runs]
     if with_published:
         found += [ComparedRun(name, name, None, run) for name, run in published()]
-    return found
+    return found, [f"{error}, and is left out" for error in refusals]
 
 
 def compare(found: Sequence[ComparedRun], prices: Mapping[str, float]) -> list[ComparisonRow]:
@@ -108,4 +119,5 @@ def _row(entry: ComparedRun, usual: tuple[str, ...], slowest: float, prices: Map
         comparable=not differences,
         differences=differences,
         record=str(entry.path) if entry.path else None,
+        tf32=stored_tf32(run),
     )

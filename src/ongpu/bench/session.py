@@ -1,5 +1,6 @@
 """A whole benchmark: each workload on each device, and what the figures come to."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ongpu.bench.choose import TrainerChoice, precision_for
 from ongpu.bench.jobs import TrainingJob, mnist_job
 from ongpu.bench.mnist import MnistData
 from ongpu.bench.recipes import RECIPES
+from ongpu.bench.tf32 import allows_tf32
 from ongpu.bench.trainers import STAND_IN, title
 from ongpu.model.bench import BenchOptions, BenchRun, Pace
 from ongpu.model.findings import Finding, Remedy
@@ -149,6 +151,8 @@ class BenchSession:
         with tempfile.TemporaryDirectory(prefix="ongpu-", ignore_cleanup_errors=True) as folder:
             job.write(Path(folder), run, limit)
             result = runner.follow(choice, Path(folder), progress, self.options.timeout, tick, self.processor.quota)
+        card = next((card for card in choice.devices if card and run.device == f"gpu:{card.ordinal}"), None)
+        run.tf32 = allows_tf32(run, card.capability if card else None, os.environ)
         self._left, self._overhead = self._left - 1, time.monotonic() - start - run.seconds
         return runner.fault(progress, result, self.options.timeout, self.snapshot)
 

@@ -10,6 +10,7 @@ import msgspec
 
 from ongpu.model.errors import InputError
 from ongpu.model.versions import numbers
+from ongpu.model.words import closest
 
 # Words that people leave out or add freely.
 _FILLER = {"nvidia", "geforce", "tesla", "gpu", "generation", "edition", "laptop", "mobile"}
@@ -64,7 +65,22 @@ def named(name: str) -> CardModel:
     """Return the card for a name that a user gave. Raises InputError for an unknown one."""
     if model := by_name(name):
         return model
-    raise InputError(f"no card is known as `{name}`", "Give its compute capability instead, as in `--gpu 8.9`.")
+    hint = "Give its compute capability instead, as in `--gpu 8.9`."
+    names = _short_names()
+    if match := closest("".join(_words(name)), names):
+        hint = f"Did you mean `{names[match]}`? If not, give its compute capability, as in `--gpu 8.9`."
+    raise InputError(f"no card is known as `{name}`", hint)
+
+
+def _short_names() -> dict[str, str]:
+    """Return the ways in which people shorten the cards' names, each with a name that `by_name` knows."""
+    names: dict[str, str] = {}
+    for model, _ in _indexed():
+        words = _words(model.name)
+        number = next((at for at, word in enumerate(words) if any(map(str.isdigit, word))), len(words))
+        spelled = " ".join(words[: number + 1]).upper()
+        names |= {"".join(words[: number + 1]): spelled, "".join(words[number : number + 1]): spelled}
+    return names
 
 
 @cache

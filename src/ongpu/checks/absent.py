@@ -1,9 +1,9 @@
 """What is not installed at all: any GPU package, the one that was asked for, or the framework that another needs."""
 
-from ongpu.frameworks import DEFAULT, FRAMEWORKS, KNOWN
+from ongpu.frameworks import DEFAULT, FRAMEWORKS, KNOWN, likely_meant
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Build, Environment
-from ongpu.model.words import listed
+from ongpu.model.words import closest, listed
 
 
 def without_its_framework(build: Build, framework: str) -> Finding:
@@ -29,6 +29,9 @@ def nothing_installed(environment: Environment, asked: str | None) -> Finding:
         summary = f"This environment has no {KNOWN[asked].title}"
     else:
         summary = f"This environment has no package `{asked}` with CUDA code"
+        installed = [build.name for build in environment.builds]
+        if meant := closest(asked, installed) or likely_meant(asked):
+            return Finding("framework-missing", "error", summary, [], Remedy(f"Did you mean `--framework {meant}`?"))
     commands = [["ongpu", "doctor", "--all-envs"], ["ongpu", "setup", asked or DEFAULT.name]]
     remedy = Remedy("Name another environment with `--python`, or make one.", commands)
     return Finding("framework-missing", "error", summary, [], remedy)

@@ -12,6 +12,7 @@ from ongpu.checks.kernels import fit_findings
 from ongpu.checks.libraries import library_findings
 from ongpu.checks.machine import machine_findings
 from ongpu.checks.neighbours import neighbour_findings
+from ongpu.checks.notebook import other_python_findings
 from ongpu.checks.nvcc import nvcc_findings
 from ongpu.checks.nvrtc import nvrtc_findings
 from ongpu.checks.other_vendors import for_other_vendor
@@ -34,7 +35,7 @@ def judge(snapshot: Snapshot, framework: str | None = None) -> Diagnosis:
     machine = unfinished_findings(snapshot.environment) + machine_findings(snapshot)
     findings = _all_findings(snapshot, builds, machine, asked)
     builds = [build for build in builds if build.name == asked or not _is_in_the_background(build)]
-    findings = for_other_vendor(snapshot, findings)
+    findings = by_severity(other_python_findings(snapshot.environment) + for_other_vendor(snapshot, findings))
     unknown = unknowns.unknown_facts(snapshot, builds, findings, has_error(machine))
     unproven = [finding for finding in findings if unknowns.is_unproven(snapshot, finding)]
     findings = [finding for finding in findings if finding not in unproven]

@@ -1,40 +1,31 @@
 """The command line: one thin module for each command, imported only when it is used."""
 
-import importlib
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
 from ongpu.cli import errors, streams
-
-COMMANDS = (
-    "doctor",
-    "explain",
-    "verify",
-    "setup",
-    "fix",
-    "build",
-    "run",
-    "watch",
-    "bench",
-    "compare",
-    "aws",
-    "snapshot",
-    "completion",
-)
-HIDDEN = ("pre-commit",)
+from ongpu.cli.groups import LazyGroup
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in (*COMMANDS, *HIDDEN):
-            return None
-        command: click.Command = importlib.import_module(f"ongpu.cli.{name.replace('-', '_')}").command
-        return command
+class Commands(LazyGroup):
+    package = "ongpu.cli"
+    sections: ClassVar = {
+        "Find the cause": ("doctor", "explain", "snapshot"),
+        "Make it work": ("fix", "setup", "build"),
+        "Prove it": ("verify", "run", "watch"),
+        "Measure it": ("bench", "compare"),
+        "Rent a GPU": ("aws",),
+        "Shell": ("completion",),
+    }
+    unlisted = ("pre-commit",)
+    modules: ClassVar = {"pre-commit": "pre_commit"}
+    synonyms: ClassVar = {
+        "check": "doctor", "diagnose": "doctor", "info": "doctor", "status": "doctor", "repair": "fix",
+        "undo": "fix --undo", "install": "setup", "test": "verify", "monitor": "watch", "benchmark": "bench",
+        "ec2": "aws", "help": "--help", "version": "--version",
+    }  # fmt: skip
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         no_command = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
@@ -68,7 +59,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="ongpu")
 def main() -> None:
-    """Get PyTorch, TensorFlow, JAX and CuPy onto an NVIDIA GPU, and prove it.
+    """Get machine-learning software onto an NVIDIA GPU, and prove it.
 
     With no command, runs `ongpu doctor`. Exit codes: 0 fine, 1 a problem was found, 2 wrong usage or input.
     """

@@ -12,6 +12,7 @@ from ongpu.model.errors import InputError
 from ongpu.render.changes import plan_text
 from ongpu.render.text import plain
 from ongpu.workflows.consent import Consent, DeclinedError, Question
+from ongpu.workflows.kernel import cell_takes_no_input
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
@@ -41,10 +42,12 @@ def asking(yes: bool) -> Iterator[Consent]:
 
 
 def _agrees(question: str) -> bool:
+    hint = "Add `--yes` to go ahead without asking."
+    if cell_takes_no_input():
+        raise InputError("a notebook's cell cannot answer a question, so nothing was changed", hint)
     try:
         return click.confirm(question, err=True)
     except click.Abort:
-        hint = "Add `--yes` to go ahead without asking."
         raise InputError("no answer was given, so nothing was changed", hint) from None
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from ongpu.cli import common
+from ongpu.render.text import plain
 
 
 def _prices(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
@@ -70,4 +71,6 @@ def command(
         text = compare_markdown(result.rows)
     else:
         text = compare_text(result.rows)
+    for reason in result.unknown:
+        common.show(f"{click.style('warning:', fg='yellow')} {plain(reason)}", err=True)
     common.finish(result, as_json, text)

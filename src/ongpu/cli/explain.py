@@ -4,8 +4,10 @@ from typing import BinaryIO
 import click
 
 from ongpu.cli import common
+from ongpu.model.errors import InputError
 from ongpu.render.markdown import report_markdown
 from ongpu.workflows.explain import ExplainOptions, explain_files
+from ongpu.workflows.kernel import cell_takes_no_input
 
 
 @click.command("explain")
@@ -25,6 +27,8 @@ def command(files: tuple[BinaryIO, ...], here: bool, python: str | None, as_json
       python train.py 2>&1 | ongpu explain --here
     """
     common.exclusive(json=as_json, markdown=markdown)
+    if not files and cell_takes_no_input():
+        raise InputError("nothing can be pasted into a notebook's cell", "Name a file, or call `ongpu.explain(text)`.")
     if not files and sys.stdin.isatty():
         common.show("Paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
     named = [(click.format_filename(getattr(file, "name", "<stdin>")), file) for file in files or [sys.stdin.buffer]]

@@ -8,6 +8,7 @@ from functools import cache
 from ongpu.catalog import builds
 from ongpu.catalog.builds import Release
 from ongpu.frameworks.base import Framework
+from ongpu.model.words import closest
 
 
 def _discover() -> dict[str, Framework]:
@@ -61,6 +62,12 @@ def canonical(name: str) -> str:
     name = name.strip().lower().replace("_", "-")
     name = _ALIASES.get(name, name)
     return next((one.name for one in KNOWN.values() if one.publishes(name)), name)
+
+
+def likely_meant(name: str) -> str | None:
+    """Return the framework or the library that an unknown name is probably a slip for."""
+    match = None if canonical(name) in KNOWN else closest(name, [*KNOWN, *_ALIASES])
+    return canonical(match) if match else None
 
 
 def stands_for(requirement_name: str) -> Framework | None:

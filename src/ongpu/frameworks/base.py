@@ -196,6 +196,8 @@ class Trainer(NamedTuple):
     halves_since: str | None = None  # mixed precision
     channels_first: bool = False
     workloads: tuple[str, ...] = ("mlp", "cnn", "lenet")
+    # Whether it lets fp32 work use TF32, given its version, whether the network has convolutions, and the variables.
+    allows_tf32: Callable[[str, bool, Mapping[str, str]], bool] | None = None
 
 
 class Framework(NamedTuple):

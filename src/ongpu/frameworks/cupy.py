@@ -1,6 +1,7 @@
 """CuPy has one small extension for each CUDA library, and compiles its kernels at run time."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ongpu.catalog import libraries
@@ -120,6 +121,10 @@ def forecast(entry: LockEntry, contents: LockContents) -> Forecast:
     return Forecast(cuda=release, targets=targets, needs=needs, lazy=lazy, finds=finds, brings=brings)
 
 
+def _allows_tf32(version: str, has_convolutions: bool, variables: Mapping[str, str]) -> bool:
+    return variables.get("CUPY_TF32", "0") != "0"
+
+
 FRAMEWORK = Framework(
     name="cupy",
     title="CuPy",
@@ -136,5 +141,5 @@ FRAMEWORK = Framework(
     has_test_kernels=True,
     packaging=Packaging(recipe),
     variables=Variables(cap_memory=lambda fraction: {"CUPY_GPU_MEMORY_LIMIT": f"{fraction * 100:g}%"}),
-    trainer=Trainer("arrays", "1.0", workloads=("mlp",)),
+    trainer=Trainer("arrays", "1.0", workloads=("mlp",), allows_tf32=_allows_tf32),
 )

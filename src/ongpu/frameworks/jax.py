@@ -193,6 +193,10 @@ def _forecast_of_parts(entries: Mapping[str, LockEntry], contents: LockContents)
     return Forecast(False, "has no CUDA plugin")
 
 
+def _allows_tf32(version: str, has_convolutions: bool, variables: Mapping[str, str]) -> bool:
+    return variables.get("JAX_DEFAULT_MATMUL_PRECISION") not in ("float32", "highest", "F32_F32_F32")
+
+
 FRAMEWORK = Framework(
     name="jax",
     title="JAX",
@@ -215,5 +219,5 @@ FRAMEWORK = Framework(
         cpu_only={"JAX_PLATFORMS": "cpu"},
         cap_memory=cap_memory,
     ),
-    trainer=Trainer("jax", "0.2", "0.2"),
+    trainer=Trainer("jax", "0.2", "0.2", allows_tf32=_allows_tf32),
 )

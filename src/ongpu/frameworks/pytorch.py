@@ -1,6 +1,7 @@
 """PyTorch links its CUDA libraries, and says in torch/version.py what it was built for."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -231,6 +232,12 @@ def targets(version: str, cuda: str) -> tuple[str, ...]:
     return tuple(f"sm_{number}" for number in known if number >= lowest and toolkit >= since.get(number, ()))
 
 
+def _allows_tf32(version: str, has_convolutions: bool, variables: Mapping[str, str]) -> bool:
+    """cuDNN may use it from 1.7. So may matrix products until 1.11, and since then only when asked."""
+    in_products = older(version, "1.12") or variables.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
+    return not older(version, "1.7") and (has_convolutions or in_products)
+
+
 FRAMEWORK = Framework(
     name="torch",
     title="PyTorch",
@@ -263,5 +270,12 @@ FRAMEWORK = Framework(
         companion_for=companion_for,
         versions_for=versions_for,
     ),
-    trainer=Trainer("torch", "1.2", "1.10", channels_first=True, workloads=("mlp", "cnn", "lenet", "style")),
+    trainer=Trainer(
+        "torch",
+        "1.2",
+        "1.10",
+        channels_first=True,
+        workloads=("mlp", "cnn", "lenet", "style"),
+        allows_tf32=_allows_tf32,
+    ),
 )

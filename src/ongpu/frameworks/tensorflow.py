@@ -1,6 +1,7 @@
 """TensorFlow links its CUDA libraries up to 1.13. Later releases open them, and run on the CPU when one fails."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ongpu.catalog import libraries
@@ -171,6 +172,10 @@ def forecast(entry: LockEntry, contents: LockContents) -> Forecast | None:
     return stated
 
 
+def _allows_tf32(version: str, has_convolutions: bool, variables: Mapping[str, str]) -> bool:
+    return not older(version, "2.4")
+
+
 FRAMEWORK = Framework(
     name="tensorflow",
     title="TensorFlow",
@@ -188,5 +193,5 @@ FRAMEWORK = Framework(
         recipe, named_as_published=True, with_libraries=with_libraries, last_for_windows="2.10", searches_path=True
     ),
     variables=Variables(grow_memory={"TF_FORCE_GPU_ALLOW_GROWTH": "true"}, thread_counts=("TF_NUM_INTRAOP_THREADS",)),
-    trainer=Trainer("tensorflow", "2.0", "2.12"),
+    trainer=Trainer("tensorflow", "2.0", "2.12", allows_tf32=_allows_tf32),
 )

@@ -70,6 +70,7 @@ class BenchRun(Struct, kw_only=True):
     device: str  # cpu, or gpu:N
     device_name: str = ""
     precision: Precision = "fp32"
+    tf32: bool | None = None  # whether the framework let the card compute fp32 work in TF32
     batch_size: Count = 1
     # What the whole run is, of which a quick or an interrupted one does a part.
     planned_epochs: Count = 1
@@ -194,6 +195,7 @@ class ComparisonRow(Struct, frozen=True, kw_only=True):
     comparable: bool
     differences: list[str]  # from the settings of the others
     record: str | None
+    tf32: bool | None
 
 
 class CompareResult(Report, frozen=True, kw_only=True):

@@ -41,6 +41,8 @@ Code = Literal[
     "bench-failed",  # A benchmark crashed or hung, for no recognised reason.
     "install-failed",  # An installer could not resolve, download or write something.
     "install-unfinished",  # `fix` or `setup` was interrupted in this environment, or is still running.
+    "other-python",  # A command in a notebook's cell examined the shell's Python, which is not the kernel's.
+    "restart-needed",  # A notebook's kernel started before the environment or its library path was changed.
     "cpu-fallback",  # Work that was meant for the GPU ran on the CPU.
     "gpu-underused",  # The GPU mostly waits for the CPU.
     "gpu-slower-than-cpu",  # The CPU does this work faster.

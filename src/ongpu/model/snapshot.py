@@ -303,6 +303,7 @@ class Environment(Facts, frozen=True):
     msvcs: list[Msvc] | None = None  # on Windows, where a build calls nvcc; the one on PATH, then the newest
     host_compiler: HostCompiler | None = None  # on Linux, where a build calls nvcc
     image: Image | None = None
+    kernel_python: str = ""  # of the notebook that ran ongpu, if that is another environment and none was named
 
     @property
     def conventions(self) -> Conventions:

@@ -12,6 +12,24 @@ def listed(items: Iterable[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def closest(typed: str, known: Iterable[str]) -> str | None:
+    """Return the known name that `typed` is most likely a slip for, or None if none is close."""
+    import difflib
+
+    by_spelling = {name.lower(): name for name in known}
+    # Swapped letters are the commonest slip, and count for too much in difflib's measure of a short word.
+    swapped = [spelling for spelling in by_spelling if sorted(spelling) == sorted(typed.lower())]
+    matches = difflib.get_close_matches(typed.lower(), swapped, 1, 0.6)
+    matches = matches or difflib.get_close_matches(typed.lower(), by_spelling, 1, 0.75)
+    return by_spelling[matches[0]] if matches else None
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """Return a question that suggests the closest name, or "" if none is close."""
+    match = closest(typed, known)
+    return f"Did you mean `{match}`?" if match else ""
+
+
 def size(mib: float) -> str:
     return f"{mib:.0f} MiB" if mib < 1024 else f"{mib / 1024:.1f} GiB".replace(".0 ", " ")
 

@@ -25,6 +25,7 @@ from ongpu.probe.namesakes import namesake_of
 from ongpu.probe.numpy_abi import is_for_numpy1
 from ongpu.probe.nvcc import with_msvcs, with_nvccs
 from ongpu.probe.packages import find_overlaps, missing_files, probe_site
+from ongpu.probe.running_kernels import other_kernel_python
 from ongpu.probe.sources import source_of
 from ongpu.probe.toolkits import Inventory
 from ongpu.probe.unfinished import unfinished_commands, unstarted_python
@@ -52,7 +53,8 @@ def probe_environment(
                 raise
             found = Environment(str(path), "", str(folder), chosen=chosen, unknown=[str(error)], unfinished=unfinished)
             return replace(found, system=target.info().name)
-        return _examine(interpreter, met, script_folder)
+        environment = _examine(interpreter, met, script_folder)
+        return replace(environment, kernel_python=other_kernel_python(interpreter)) if python is None else environment
 
 
 def _examine(interpreter: Interpreter, met: list[Obstacle], script_folder: Path | None) -> Environment:

@@ -18,6 +18,7 @@ from ongpu.render.text import paragraphs, plain, table
 _PUBLISHED = (
     "Published times are from write-ups of 2016 to 2020, on their day's software, and include warm-up and testing."
 )
+_TF32 = "TF32: the framework let the card round factors to ten bits, which can be several times faster than fp32."
 _COST = f"Cost is of the training alone: at the price given, else on demand in {PRICED_REGION}, as last listed."
 
 
@@ -62,6 +63,8 @@ def _notes(row: ComparisonRow) -> str:
         notes.append("projected")
     if row.published:
         notes.append("published")
+    if row.tf32:
+        notes.append("TF32")
     if not row.comparable:
         notes.append(f"not comparable: {', '.join(row.differences)}")
     return "; ".join(notes)
@@ -71,6 +74,8 @@ def _footnotes(rows: Sequence[ComparisonRow]) -> list[str]:
     footnotes = []
     if any(row.published for row in rows):
         footnotes.append(_PUBLISHED)
+    if any(row.tf32 for row in rows):
+        footnotes.append(_TF32)
     if any(row.usd is not None for row in rows):
         footnotes.append(_COST)
     return footnotes

@@ -130,6 +130,14 @@ class Target(ABC):
         """Return what a program prints, or "" if it fails or the target is not running."""
         return ""
 
+    def parent_commands(self) -> Iterator[list[str]]:
+        """Yield the command line of each process above ongpu, the nearest first."""
+        yield from ()
+
+    def running_commands(self) -> Iterator[list[str]]:
+        """Yield the command line of each process that this user may see."""
+        yield from ()
+
     def start_worker(self, name: Literal["libcuda", "nvml"], limit: float, unset: Sequence[str] = ()) -> Child:
         """Return a child that asks the driver, without the variables in `unset`. Only for a running target."""
         raise TypeError(f"a {type(self).__name__} cannot start a child")

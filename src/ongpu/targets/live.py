@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -76,6 +76,19 @@ class LiveMachine(DiskTarget):
             return child.run(command, PYTHON_LIMIT, self._answering_variables("LD_LIBRARY_PATH", "LD_PRELOAD")).out
         except OSError:
             return ""
+
+    def parent_commands(self) -> Iterator[list[str]]:
+        import psutil
+
+        with suppress(psutil.Error):
+            for parent in psutil.Process().parents():
+                yield parent.cmdline()
+
+    def running_commands(self) -> Iterator[list[str]]:
+        import psutil
+
+        for process in psutil.process_iter(["cmdline"]):
+            yield process.info["cmdline"] or []
 
     def start_worker(self, name: Literal["libcuda", "nvml"], limit: float, unset: Sequence[str] = ()) -> child.Child:
         # A dead folder on the library path would pass for a hung driver.

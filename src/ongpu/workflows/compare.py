@@ -17,7 +17,8 @@ class CompareOptions(NamedTuple):
 
 def compare_records(options: CompareOptions) -> CompareResult:
     """Return a row for each run, by workload and the fastest first."""
-    return CompareResult(rows=compare(load_runs(options.places, options.published), options.prices))
+    runs, left_out = load_runs(options.places, options.published)
+    return CompareResult(unknown=left_out, rows=compare(runs, options.prices))
 
 
 def require_not_a_record(page: Path, result: CompareResult) -> None:

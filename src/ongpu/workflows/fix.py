@@ -30,8 +30,11 @@ from ongpu.targets import this_machine
 from ongpu.toolchain.repair import ToolchainRepair
 from ongpu.workflows.consent import NOT_YET, Consent, Question, proposal_for, require
 from ongpu.workflows.installing import REBOOT, driver_steps, failure_findings, install_driver
+from ongpu.workflows.kernel import needs_restart
 from ongpu.workflows.regressions import Baseline
 from ongpu.workflows.undo import undo_fixes
+
+_RESTART = "Restart the kernel of each notebook that uses this environment: a kernel keeps what it has loaded."
 
 
 class FixOptions(NamedTuple):
@@ -60,6 +63,8 @@ def fix(
                 return UndoProposal(proposal=proposal)
         undone = undo_fixes(prefix, options.undo, options.dry_run)
         if options.undo:
+            if undone and not options.dry_run and needs_restart(options.python, prefix):
+                progress(_RESTART)
             return UndoResult(passed=undone or ["There is no fix to undo here"], undone=bool(undone))
         for line in undone:
             progress(line)
@@ -121,6 +126,8 @@ class _Repair:
     def _fix_environment(self) -> FixResult:
         if "fix" in self._snapshot.environment.unfinished:  # a dry run, which cannot see past that
             return replace(self._before, plan=None)
+        if kernel := self._snapshot.environment.kernel_python:
+            self._progress(f"This is the shell's Python. For the notebook's kernel, add `--python {kernel}`.")
         plan = self._plan()
         toolchains = ToolchainRepair(self._snapshot, plan.change)
         result = self._carry_out(plan.without_toolchains_for(toolchains.failures), toolchains)
@@ -196,6 +203,8 @@ class _Repair:
             journal.undo()
             return replace(self._before, findings=[regression, *self._before.findings], passed=[])
         self._progress(f"{self._outcome(plan, snapshot, after)} `ongpu fix --undo` puts everything back.")
+        if needs_restart(self._options.python, self._prefix):
+            self._progress(_RESTART)
         self._progress("")
         return after
 

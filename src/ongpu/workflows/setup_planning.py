@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from ongpu import extras
 from ongpu.checks import overview
 from ongpu.checks.machine import machine_findings
+from ongpu.frameworks import likely_meant
 from ongpu.install import create, engines, windows_builds
 from ongpu.install.choose import Platform, platform_of
 from ongpu.install.contents import Contents
@@ -21,6 +22,7 @@ from ongpu.install.summary import summary_of
 from ongpu.model.changes import SetupPlanned, SetupStopped
 from ongpu.model.errors import InputError, InstallError
 from ongpu.model.findings import Finding, Remedy, by_severity, has_error
+from ongpu.model.names import required_name
 from ongpu.model.snapshot import Host, Snapshot
 from ongpu.model.words import listed
 from ongpu.probe.projects import syncing_project
@@ -94,7 +96,7 @@ def plan_setup(options: SetupOptions, machine: Snapshot, python: str | None, pre
                     raise
                 packages = None  # conda-forge did not answer for its part, so the plan is unresolved
     except (InstallError, OSError) as error:
-        return Planning(stopped_by(error, unplanned))
+        return Planning(stopped_by(error, unplanned, _slip_in(options.specs, error)))
     if plan and prefix:
         own_findings = [*own_findings, *sync_warnings(prefix)]
     elif plan:
@@ -118,9 +120,20 @@ def sync_warnings(prefix: Path) -> list[Finding]:
     return [Finding("package-conflict", "warning", summary, [], Remedy(text))]
 
 
-def stopped_by(error: InstallError | OSError, planned: SetupPlanned) -> SetupStopped:
-    failure = failure_findings(error, "Fix that, and run the same command again; it goes on from here.")
+def stopped_by(error: InstallError | OSError, planned: SetupPlanned, advice: str = "") -> SetupStopped:
+    failure = failure_findings(error, advice or "Fix that, and run the same command again; it goes on from here.")
     return SetupStopped(failure + planned.findings, context=planned.context, plan=planned.plan)
+
+
+def _slip_in(specs: tuple[str, ...], error: InstallError | OSError) -> str:
+    """Return a suggestion for a name that no index is known to have, and that is close to a framework's; or ""."""
+    if not isinstance(error, InstallError):
+        return ""
+    for name in map(required_name, specs):
+        is_unknown = not error.output or f"{name} was not found" in " ".join(error.output.split())
+        if is_unknown and (meant := likely_meant(name)):
+            return f"Did you mean `{meant}` for `{name}`?"
+    return ""
 
 
 def _index_answers(request: Request) -> bool:

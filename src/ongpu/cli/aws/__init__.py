@@ -1,22 +1,17 @@
 """`ongpu aws`. Each subcommand is imported only when it is used, since `ongpu --help` loads this module."""
 
-import importlib
+from typing import ClassVar
 
 import click
 
-SUBCOMMANDS = ("pick", "quota", "run", "attach", "list", "down")
+from ongpu.cli.groups import LazyGroup
 
 
-class Subcommands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(SUBCOMMANDS)
-
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in SUBCOMMANDS:
-            return None
-        module = "listing" if name == "list" else name  # as a module, `list` would hide the built-in here
-        found: click.Command = importlib.import_module(f"ongpu.cli.aws.{module}").command
-        return found
+class Subcommands(LazyGroup):
+    package = "ongpu.cli.aws"
+    sections: ClassVar = {"Before you rent": ("pick", "quota"), "Runs": ("run", "attach", "list", "down")}
+    modules: ClassVar = {"list": "listing"}  # as a module, `list` would hide the built-in here
+    synonyms: ClassVar = {"launch": "run", "up": "run", "ls": "list", "stop": "down", "terminate": "down"}
 
 
 @click.group("aws", cls=Subcommands)

@@ -15,7 +15,8 @@ class Trainer:
 
     def __init__(self, job: Any) -> None:
         self.job, self.device = job, "/device:GPU:0" if job.gpu else "/device:CPU:0"
-        self.placed = not job.gpu or bool(tf.config.experimental.list_physical_devices("GPU"))
+        tf.config.set_soft_device_placement(False)  # which would move work to the CPU without a word
+        self.placed = not job.gpu or bool(tf.config.experimental.list_logical_devices("GPU"))
         if not self.placed:
             return
         tf.random.set_seed(0)
@@ -45,9 +46,13 @@ class Trainer:
             if layer["units"]:
                 weight, bias = (tf.cast(self.weights[letter + str(index)], dtype) for letter in "wb")
             if layer["kind"] == "conv":
-                x = tf.nn.bias_add(tf.nn.conv2d(x, weight, 1, "SAME" if layer["pad"] else "VALID"), bias)
+                # In a traced function, an operation that names no device goes wherever there is a kernel for it.
+                with tf.device(self.device):
+                    x = tf.nn.bias_add(tf.nn.conv2d(x, weight, 1, "SAME" if layer["pad"] else "VALID"), bias)
             elif layer["kind"] == "dense":
-                x = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, weight.shape[0]]), weight), bias)
+                x = tf.reshape(x, [-1, weight.shape[0]])
+                with tf.device(self.device):
+                    x = tf.nn.bias_add(tf.matmul(x, weight), bias)
             elif layer["kind"] == "pool":
                 x = tf.nn.max_pool2d(x, 2, 2, "VALID")
             elif training:
