@@ -87,6 +87,6 @@ def test_every_example_runs(machine, aws):
 def test_the_python_example_runs(machine):
     Environment(machine.home / ".venv").torch()
     machine.set(PYTHONPATH=next(machine.home.glob(".venv/lib/*/site-packages")))
-    (example,) = blocks("python")
+    (example,) = [block for block in blocks("python") if "%load_ext" not in block]
     done = machine.run(sys.executable, "-c", example)
     assert done.stdout == "ready []\n", done.stderr

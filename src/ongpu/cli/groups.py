@@ -28,9 +28,9 @@ class LazyGroup(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
-            if match := closest(args[0], [*self.list_commands(ctx), *self.synonyms]):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean `{self.synonyms.get(match, match)}`?")
+        is_unknown = not ctx.resilient_parsing and not self.get_command(ctx, args[0])
+        if is_unknown and (match := closest(args[0], [*self.list_commands(ctx), *self.synonyms])):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean `{self.synonyms.get(match, match)}`?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
