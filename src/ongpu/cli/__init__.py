@@ -1,5 +1,7 @@
 """The command line: one thin module for each command, imported only when it is used."""
 
+import atexit
+import gc
 import sys
 from typing import Any, ClassVar
 
@@ -35,6 +37,9 @@ class Commands(LazyGroup):
             return super().parse_args(ctx, args)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Searching the imported modules for garbage, as they load and again at the end, is a tenth of doctor's time.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         streams.fill_closed()
         streams.system.prepare_streams()
         # On Windows click expands wildcards and variables, as no shell there does. A job's words must stay as they are.

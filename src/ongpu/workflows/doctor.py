@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ongpu.diagnosis import diagnose
 from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.snapshot import Snapshot
 from ongpu.probe.machine import snapshot_for
@@ -30,6 +29,8 @@ def doctor(options: DoctorOptions) -> Examination:
 
 def examine(snapshot: Snapshot, options: DoctorOptions) -> Examination:
     """Return what is found in a snapshot that has any assumed cards and driver already."""
+    from ongpu.diagnosis import diagnose  # not before the driver's children have started
+
     if options.redact:
         from ongpu.store import redact
 
