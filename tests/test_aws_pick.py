@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from ongpu.aws import quotas
+from ongpu.catalog import instances
 from tests.support.aws import Refusal
 
 
@@ -135,10 +137,16 @@ def test_quota_counts_running_vcpus_and_outlasts_throttling(user, aws):
     aws.ec2.run_instances(ImageId=aws.image(), InstanceType="g5.2xlarge", MinCount=1, MaxCount=1)
     aws.refuse("servicequotas:GetServiceQuota", "TooManyRequestsException", times=1)
     rows = {row["code"]: (row["vcpus"], row["used"]) for row in user.report("quota")["quotas"]}
-    assert (rows["L-DB2E81BA"], rows["L-3819A6DF"], rows["L-417A185B"], len(rows)) == ((8, 8), (8, 0), (0, 0), 5)
+    assert (rows["L-DB2E81BA"], rows["L-3819A6DF"], rows["L-417A185B"], len(rows)) == ((8, 8), (8, 0), (0, 0), 4)
     report = user.report("quota", "--instance", "g4dn.xlarge")
     assert report.codes == ["aws-quota"] and "Ask AWS for 12 vCPUs" in report.text
     assert user.report("quota", "--instance", "g4dn.xlarge", "--spot")["quotas"][0]["would_launch"]
+
+
+def test_each_type_counts_against_the_quota_that_aws_lists_for_its_letter():
+    codes = {"g": ["L-DB2E81BA", "L-3819A6DF"], "p": ["L-417A185B", "L-7212CCBC"]}
+    for row in instances.table().types:
+        assert [quotas.pool_of(row.name, spot).code for spot in (False, True)] == codes[row.name[0]], row.name
 
 
 def test_an_increase_is_asked_for_once(user, aws):

@@ -15,12 +15,13 @@ _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooM
 _MISSING = {"NoCredentialsError", "PartialCredentialsError"}
 _EXPIRED = {
     "ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRetrievalError", "UnauthorizedSSOTokenError",
-    "SSOTokenLoadError", "LoginRefreshRequired", "LoginTokenLoadError",
+    "SSOTokenLoadError", "LoginRefreshRequired", "LoginTokenLoadError", "LoginInvalidCachedTokenError",
 }  # fmt: skip
 _INVALID = {
     "AuthFailure", "InvalidClientTokenId", "UnrecognizedClientException", "SignatureDoesNotMatch",
-    "InvalidSignatureException", "CredentialRetrievalError",
+    "InvalidSignatureException", "CredentialRetrievalError", "LoginInsufficientPermissions",
 }  # fmt: skip
+_NEEDS_CRT = "MissingDependencyException"  # botocore signs with awscrt for `aws login`, and for SigV4a
 _UNREACHABLE = {
     "EndpointConnectionError", "ConnectTimeoutError", "ReadTimeoutError", "ConnectionClosedError",
     "ProxyConnectionError", "SSLError", "ResponseParserError",
@@ -47,14 +48,27 @@ class AwsError(CloudError):
         super().__init__(Finding(cause, "error", summary, [f"AWS: {code}: {message[:300]}"], Remedy(advice)))
         self.code = code
 
+    @property
+    def is_denial(self) -> bool:
+        """Return whether the identity's policy forbids the action."""
+        return self.code in _DENIED
+
+    @property
+    def is_refusal(self) -> bool:
+        """Return whether AWS understood this call and said no, so that another call may still succeed."""
+        return self.code not in _MISSING | _EXPIRED | _INVALID | _UNREACHABLE | _THROTTLED
+
 
 def _cause(action: str, region: str, code: str) -> tuple[Code, str, str]:
     """Return the cause code, the summary and the advice."""
     if code in _MISSING:
-        advice = "Run `aws configure` or `aws sso login`, or name a profile with `--profile`."
+        advice = "Run `aws login`, `aws sso login` or `aws configure`, or name a profile with `--profile`."
         return "aws-access", "No AWS credentials were found", advice
+    if code == _NEEDS_CRT:
+        advice = "Install `boto3[crt]` in ongpu's environment, as installing ongpu again with its `aws` extra does."
+        return "aws-access", "These AWS credentials need the package awscrt", advice
     if code in _EXPIRED:
-        advice = "Log in again, as with `aws sso login`. If they are new, check this machine's clock."
+        advice = "Log in again, as with `aws login` or `aws sso login`. If they are new, check this machine's clock."
         return "aws-access", "Your AWS credentials have expired", advice
     if code in _INVALID:
         advice = "Check the profile's keys, and that the region is enabled for the account."

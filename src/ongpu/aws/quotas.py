@@ -23,13 +23,13 @@ class QuotaPool(NamedTuple):
         return quota_title(self.families, self.spot)
 
 
-# From https://docs.aws.amazon.com/ec2/latest/instancetypes/ec2-instance-quotas.html.
+# From https://docs.aws.amazon.com/ec2/latest/instancetypes/ec2-instance-quotas.html and
+# https://docs.aws.amazon.com/AWSEC2/latest/UserGuide/using-spot-limits.html. P5 no longer has a spot quota of its own.
 POOLS = (
     QuotaPool("L-DB2E81BA", "G and VT", False, r"(gr?|vt)\d"),
     QuotaPool("L-417A185B", "P", False, r"p\d"),
     QuotaPool("L-3819A6DF", "G and VT", True, r"(gr?|vt)\d"),
-    QuotaPool("L-7212CCBC", "P2 to P4", True, r"p[234]"),
-    QuotaPool("L-C4BD4855", "P5", True, r"p5"),
+    QuotaPool("L-7212CCBC", "P", True, r"p\d"),
 )
 
 
