@@ -101,5 +101,6 @@ def test_the_documented_policy_is_what_the_code_calls():
     page = (Path(__file__).parent.parent / "docs/aws.md").read_text()
     policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
-    # Anyone may ask who they are. Tags and service roles are made by other calls, under these permissions.
-    assert allowed == called - {"sts:GetCallerIdentity"} | {"ec2:CreateTags", "iam:CreateServiceLinkedRole"}
+    # Anyone may ask who they are. Other calls need these permissions, for what they do on the way.
+    implied = {"ec2:CreateTags", "ec2:DeleteSnapshot", "iam:CreateServiceLinkedRole"}
+    assert allowed == called - {"sts:GetCallerIdentity"} | implied

@@ -17,7 +17,7 @@ from tests.support import sshd
 from tests.support.instance import Instance
 from tests.support.wheels import torch_wheel, wheel
 
-pytestmark = [pytest.mark.stacks, pytest.mark.ci, pytest.mark.skipif(bool(sshd.missing()), reason=str(sshd.missing()))]
+pytestmark = [pytest.mark.stacks, pytest.mark.skipif(bool(sshd.missing()), reason=str(sshd.missing()))]
 
 OPTIONS = ["torch==2.9.1", "--instance", "g4dn.xlarge", "--no-verify", "--yes"]
 # It works the simulated GPU, writes a checkpoint, and goes on when the test lets it.
@@ -66,6 +66,7 @@ def results(user):
     return folder
 
 
+@pytest.mark.ci
 def test_from_nothing_to_fetched_results_and_nothing_left(user, aws, instance):
     for name, text in {".gitignore": "data/\n", "data/big": "", ".env": "KEY=1", "lib/it's here.py": ""}.items():
         (user.project / name).parent.mkdir(exist_ok=True)
@@ -80,6 +81,7 @@ def test_from_nothing_to_fetched_results_and_nothing_left(user, aws, instance):
     assert not aws.left() and not list(record.home().iterdir())
 
 
+@pytest.mark.ci
 def test_the_job_outlives_the_connection_and_the_client(user, aws, instance):
     client = started(instance)
     instance.drop_connections()
@@ -100,6 +102,7 @@ def test_the_job_outlives_the_connection_and_the_client(user, aws, instance):
     assert (results(user) / "out/model.pt").read_text() == "epoch 1\n" and not aws.left()
 
 
+@pytest.mark.ci
 def test_a_stopped_instance_keeps_its_results_until_they_are_fetched(user, aws, instance):
     client = started(instance)
     instance.kill_runner()  # the job itself lives on, so it is not over
@@ -120,6 +123,20 @@ def test_a_stopped_instance_keeps_its_results_until_they_are_fetched(user, aws, 
     assert user.report("down", "--yes")["aws_runs"][0]["results"] == "fetched" and not aws.left()
 
 
+@pytest.mark.parametrize("spot", [False, True])
+def test_results_come_back_from_an_instance_that_cannot_start_again(user, aws, instance, spot):
+    client = started(instance, *(["--spot"] if spot else []))
+    client.kill()
+    client.communicate()
+    aws.stop("Server.SpotInstanceShutdown" if spot else "Client.InstanceInitiatedShutdown")
+    instance.halt()
+    aws.full = {"g4dn.xlarge"}
+    report = user.report("attach", "--yes")
+    assert report.codes == ["aws-interrupted"] and len(aws.made("ec2:CreateImage")) == spot
+    assert (results(user) / "out/model.pt").read_text() == "epoch 1\n" and not aws.left()
+
+
+@pytest.mark.ci
 def test_keep_stop_and_a_mistyped_fetch(user, aws, instance):
     client = started(instance, "--keep", "--fetch", "otu")
     client.kill()
@@ -131,6 +148,7 @@ def test_keep_stop_and_a_mistyped_fetch(user, aws, instance):
     assert "model.pt" in subprocess.run([*login, "ls ongpu-run/project/out"], capture_output=True, text=True).stdout
 
 
+@pytest.mark.ci
 def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path):
     """bench cannot train with ONNX Runtime, so it falls back on its own NumPy and needs no real framework."""
     provider = {
@@ -145,6 +163,7 @@ def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path):
     assert "g4dn.xlarge" in instance.machine.ongpu("compare", user.project / "ongpu-results").stdout
 
 
+@pytest.mark.ci
 def test_a_job_on_the_cpu_and_a_failed_verify(user, aws, instance):
     report = user.report("run", *OPTIONS, "--grace", 0.5, "--", "sleep", 60, code=3)
     assert report.errors == ["cpu-fallback"] and not aws.left()
@@ -153,6 +172,7 @@ def test_a_job_on_the_cpu_and_a_failed_verify(user, aws, instance):
     assert report.errors == ["verify-failed"] and not (instance.run / "project/out").exists() and not aws.left()
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("flaw", "words"), [("genuine", "does not have its host key"), ("guarded", "watchdog did not start")]
 )
@@ -163,6 +183,7 @@ def test_nothing_is_sent_to_an_instance_that_is_not_safe(user, aws, instance, fl
     assert not (instance.run / "project").exists() and not aws.left()
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "step", [(JobClient, "greet"), (JobClient, "upload"), (bootstrap, "install")], ids=lambda step: step[1]
 )
@@ -171,6 +192,7 @@ def test_ctrl_c_before_the_job_removes_everything(user, aws, instance, monkeypat
     assert user.report("run", *OPTIONS, "--", "true", code=130)["aws"]["removed"] and not aws.left()
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("how", ["denied", "ctrl-c"])
 @pytest.mark.parametrize(
     "action", ["ImportKeyPair", "CreateSecurityGroup", "AuthorizeSecurityGroupIngress", "RunInstances"]

@@ -63,6 +63,8 @@ class Aws:
         ec2_backends.reset()
         self.calls, self.before, self.after, self.spot, self._tokens = [], {}, {}, {}, {}
         self.quotas, self.requests, self.address, self.paged = {"L-DB2E81BA": 8, "L-3819A6DF": 8}, [], ADDRESS, False
+        self.identity = None  # the caller's ARN, in place of moto's
+        self.full = set()  # the types that no zone has room for
         self.unseen = 0  # this many lists of instances lag, and come back empty
         self._backends = ec2_backends["123456789012"]
 
@@ -98,6 +100,7 @@ class Aws:
             *backend.volumes,
             *backend.key_pairs,
             *spot,
+            *(name for name, image in backend.amis.items() if image.instance_id),
         ]
 
     def stop(self, reason="Client.InstanceInitiatedShutdown"):
@@ -122,8 +125,8 @@ class Aws:
         parameters = json.loads(data) if target else request.form.to_dict()
         call = Call(f"{service}:{target.rpartition('.')[2] if target else parameters['Action']}", region, parameters)
 
-        def moto():
-            body = data.replace(b"&NextToken=2", b"")  # from `_first_page`
+        def moto(without=b"&NextToken=2"):  # from `_first_page`
+            body = re.sub(without, b"", data)
             inner = {**environ, "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
             return Response.from_app(self._moto, inner, buffered=True)
 
@@ -160,6 +163,26 @@ class Aws:
     def _DescribeInstances(self, call, moto):
         self.unseen -= 1
         return "<reservationSet/>" if self.unseen >= 0 else moto()
+
+    def _GetCallerIdentity(self, call, moto):
+        if not self.identity:
+            return moto()
+        return f"<GetCallerIdentityResult><Arn>{self.identity}</Arn></GetCallerIdentityResult>"
+
+    def _StartInstances(self, call, moto):
+        instance = self._backends[call.region].get_instance(call.parameters["InstanceId.1"])
+        if instance.instance_type in self.full:
+            raise Refusal("InsufficientInstanceCapacity", 500)
+        return moto()
+
+    def _ModifyInstanceAttribute(self, call, moto):
+        if any(request["instanceId"] == call.parameters["InstanceId"] for request in self.spot.values()):
+            raise Refusal("UnsupportedOperation")
+        return moto()
+
+    def _CreateImage(self, call, moto):
+        assert call.parameters["TagSpecification.2.ResourceType"] == "snapshot"
+        return moto(without=rb"&TagSpecification\.2\.[^&]*")  # moto cannot tag those
 
     def _DescribeRegions(self, call, moto):
         return _items("regionInfo", [{"regionName": name} for name in MARKUP])
@@ -218,6 +241,8 @@ class Aws:
             if self._tokens[token][0] != call.parameters:
                 raise Refusal("IdempotentParameterMismatch")
             return self._tokens[token][1]
+        if call.parameters.get("InstanceType") in self.full:
+            raise Refusal("InsufficientInstanceCapacity", 500)
         answer = moto()
         self._tokens[token] = (call.parameters, answer)
         if "InstanceMarketOptions.MarketType" in call.parameters:

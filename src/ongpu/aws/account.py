@@ -103,11 +103,11 @@ class Account:
             raise failures[0]
         return answers, failures
 
-    def _raise_if_no_capacity(self, response: tuple[Any, Json] | None, **_: Any) -> None:
-        """EC2 sends "no capacity" as a server's fault, which boto3 would retry. Another zone is quicker."""
+    def _raise_if_no_capacity(self, response: tuple[Any, Json] | None, operation: Any, **_: Any) -> None:
+        """EC2 sends "no capacity" as a server's fault, which boto3 would retry. Another zone or type is quicker."""
         said = response[1].get("Error", {}) if response else {}
         if said.get("Code") in CAPACITY:
-            raise AwsError("ec2:RunInstances", self.region, said["Code"], said.get("Message") or "")
+            raise AwsError(f"ec2:{operation.name}", self.region, said["Code"], said.get("Message") or "")
 
     @contextmanager
     def _method(self, action: str) -> Iterator[tuple[Any, str]]:
@@ -125,7 +125,8 @@ class Account:
                     config = Config(**copy.deepcopy(_HASTY if service == "sts" else _PATIENT))
                     name = _CLIENT_NAMES.get(service, service)
                     self._clients[key] = self._session.client(name, self.region, config=config)
-                    self._clients[key].meta.events.register("needs-retry.ec2.RunInstances", self._raise_if_no_capacity)
+                    for event in ("needs-retry.ec2.RunInstances", "needs-retry.ec2.StartInstances"):
+                        self._clients[key].meta.events.register(event, self._raise_if_no_capacity)
             yield self._clients[key], xform_name(operation)
         except ClientError as error:
             said = error.response.get("Error", {})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from ongpu.aws import waiting
+from ongpu.aws import owners, waiting
 from ongpu.aws.account import Account, Json, filters, instances
 from ongpu.aws.errors import AwsError, cloud_error
 from ongpu.aws.record import ID, Ec2Run, name_of
@@ -27,20 +27,21 @@ class RunResources:
     volumes: list[Json] = field(default_factory=list)
     groups: list[Json] = field(default_factory=list)
     keys: list[Json] = field(default_factory=list)
+    images: list[Json] = field(default_factory=list)  # of its disk, made to get at the results
     copies: list[str] = field(default_factory=list)  # instances that carry its tags, and that ongpu did not launch
 
     @property
     def ids(self) -> list[str]:
         kinds = {
             "InstanceId": self.instances, "SpotInstanceRequestId": self.requests, "VolumeId": self.volumes,
-            "GroupId": self.groups, "KeyPairId": self.keys,
+            "GroupId": self.groups, "KeyPairId": self.keys, "ImageId": self.images,
         }  # fmt: skip
         return [resource[key] for key, found in kinds.items() for resource in found]
 
     @property
     def tags(self) -> dict[str, str]:
         """Return the tags of the first resource that has any."""
-        for resource in (*self.instances, *self.requests, *self.groups, *self.keys, *self.volumes):
+        for resource in (*self.instances, *self.requests, *self.groups, *self.keys, *self.volumes, *self.images):
             if found := _tags(resource):
                 return found
         return {}
@@ -48,6 +49,9 @@ class RunResources:
     @property
     def owner(self) -> str | None:
         return self.tags.get("ongpu:owner")
+
+    def ownership(self, account: Account) -> owners.Ownership:
+        return owners.ownership(account.owner, self.owner, self.tags.get("ongpu:user"))
 
     @property
     def state(self) -> str:
@@ -61,13 +65,14 @@ class RunResources:
     def cost(self, now: datetime) -> tuple[float | None, bool]:
         """Return the cost so far in USD, and whether it is only an upper bound, as when the stop time is unknown."""
         made = min((volume["CreateTime"] for volume in self.volumes), default=now)
-        disk = (self.figure("disk-usd-per-month") or 0) * _hours(made, now) / _HOURS_A_MONTH
+        disks = max(len(self.instances), 1) + len(self.images)
+        disk = disks * (self.figure("disk-usd-per-month") or 0) * _hours(made, now) / _HOURS_A_MONTH
         if not self.instances:
             return disk, False
         instance, most = self.instances[0], self.figure("max-hours") or float("inf")
         began, price = instance["LaunchTime"], self.figure("usd-per-hour")  # LaunchTime is that of the last start
         stop = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) \w+\)", instance.get("StateTransitionReason", ""))
-        hours, bound = _hours(began, now), False
+        hours, bound = _hours(began, now), disks > 1
         if self.state == "stopped" and stop:
             hours = _hours(began, datetime.fromisoformat(stop[1]).replace(tzinfo=timezone.utc))
         elif self.state == "stopped":
@@ -91,6 +96,7 @@ def tags(record: Ec2Run, owner: str) -> list[Json]:
         "Name": record.name,
         RUN_TAG: record.id,
         "ongpu:owner": owner[:256],
+        "ongpu:user": owners.local_user(),
         "ongpu:snapshot": config.image.snapshot,
     }
     named |= {f"ongpu:{name}": f"{figure:.4f}" for name, figure in figures.items() if figure}
@@ -113,7 +119,16 @@ def find(account: Account, known: Collection[str | None] = (), run_id: str | Non
     for resources, key in search.described("ec2:DescribeKeyPairs", "KeyPairs"):
         if key["KeyName"] == name_of(resources.id):
             resources.keys.append(key)
+    for resources, image in search.own_images():
+        resources.images.append(image)
+    for resources in search.by_run.values():  # one that runs stands for the run, since it costs the most
+        resources.instances.sort(key=lambda instance: instance["State"]["Name"] not in ("pending", "running"))
     return [resources for resources in search.by_run.values() if resources.ids or resources.copies]
+
+
+def images(account: Account, run_id: str) -> list[Json]:
+    """Return the images that ongpu has made of a run's disk."""
+    return [image for _, image in _TagSearch(account, run_id).own_images()]
 
 
 class _TagSearch:
@@ -124,8 +139,17 @@ class _TagSearch:
         self._filter = {f"tag:{RUN_TAG}": [run_id]} if run_id else {"tag-key": [RUN_TAG]}
         self.by_run: dict[str, RunResources] = {}
 
-    def described(self, action: str, key: str) -> list[tuple[RunResources, Json]]:
-        return self._paired(self.account.items(action, key, Filters=filters(self._filter)))
+    def described(self, action: str, key: str, **which: list[str]) -> list[tuple[RunResources, Json]]:
+        return self._paired(self.account.items(action, key, Filters=filters(self._filter), **which))
+
+    def own_images(self) -> list[tuple[RunResources, Json]]:
+        """Return those that are named for the instance they were made from. A user's copy of one has no such source."""
+        return [
+            (resources, image)
+            for resources, image in self.described("ec2:DescribeImages", "Images", Owners=["self"])
+            if image.get("Name", "").startswith(f"{name_of(resources.id)}-{image.get('SourceInstanceId')}-")
+            and image["State"] != "deregistered"
+        ]
 
     def live_instances(self) -> list[tuple[RunResources, Json]]:
         return self._paired(instances(self.account, {**self._filter, "instance-state-name": _LIVE}))
@@ -209,8 +233,26 @@ def remove(account: Account, run_id: str, instance_id: str | None, say: Callable
         raise cloud_error("aws-failed", summary, advice, *refusal, command=["ongpu", "aws", "down", run_id])
 
 
+def delete_image(account: Account, image: Json) -> None:
+    """Delete an image and its snapshots."""
+    try:
+        answer = account.call("ec2:DeregisterImage", ImageId=image["ImageId"], DeleteAssociatedSnapshots=True)
+    except AwsError as error:
+        if error.code.startswith("InvalidAMIID"):  # it is gone already, or `remove` finds it again
+            return
+        raise
+    for result in answer.get("DeleteSnapshotResults", []):
+        if result["ReturnCode"] not in ("success", "skipped"):  # skipped: another image uses it
+            snapshot = result["SnapshotId"]
+            command = ["aws", "ec2", "delete-snapshot", "--snapshot-id", snapshot, "--region", account.region]
+            summary = f"The snapshot {snapshot} could not be removed, and costs money"
+            raise cloud_error("aws-failed", summary, "Remove it.", f"AWS: {result['ReturnCode']}", command=command)
+
+
 def _delete_the_rest(account: Account, resources: RunResources) -> list[str]:
-    """Delete the keys, volumes and groups. Return AWS's words for the last deletion that has to be tried again."""
+    """Delete all but instances. Return AWS's words for the last deletion that has to be tried again."""
+    for image in resources.images:
+        delete_image(account, image)
     deletions = [
         *(("ec2:DeleteKeyPair", {"KeyName": key["KeyName"]}) for key in resources.keys),
         *(("ec2:DeleteVolume", {"VolumeId": volume["VolumeId"]}) for volume in resources.volumes),

@@ -10,6 +10,7 @@ from ongpu.aws.account import Account, Json
 from ongpu.aws.errors import AwsError, CloudError, cloud_error
 from ongpu.aws.job_client import ConnectionLostError, JobClient, JobStatus
 from ongpu.aws.record import Ec2Run
+from ongpu.aws.restart import spot_interrupted
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.words import duration
 from ongpu.remote import bootstrap
@@ -155,8 +156,8 @@ class JobRunner:
         return cloud_error("host-unreachable", summary, advice, *said)
 
 
-def spot_interrupted(instance: Json) -> bool:
-    return bool(instance.get("StateReason", {}).get("Code") == "Server.SpotInstanceShutdown")
+def is_gone(instance: Json | None) -> bool:
+    return not instance or instance["State"]["Name"] in ("shutting-down", "terminated")
 
 
 def not_running(record: Ec2Run, instance: Json | None) -> CloudError:
@@ -164,13 +165,18 @@ def not_running(record: Ec2Run, instance: Json | None) -> CloudError:
     reason = (instance or {}).get("StateReason", {})
     said = [f"AWS: {reason['Message']}"] if reason.get("Message") else []
     name = record.instance_id or f"The instance of {record.id}"
-    if not instance or instance["State"]["Name"] in ("shutting-down", "terminated"):
+    if not instance or is_gone(instance):
+        if record.original_id:
+            summary = f"{name}, which had a copy of the disk, is gone"
+            return cloud_error("aws-interrupted", summary, f"The results are still on {record.original_id}.", *said)
         remedy = Remedy("Remove what is left.", [record.command("down")])
         return InstanceGoneError(
             Finding("aws-interrupted", "error", f"{name} is gone, and its disk with it", said, remedy)
         )
     if spot_interrupted(instance):
-        advice = "Only AWS can start it again, and does so when it has room. Attach then, or once it has gone idle."
+        advice = "Only AWS can start it again, and does so when it has room."
+        if record.started:
+            advice += " Until then, `attach` fetches the results from a copy of the disk."
         return cloud_error(
             "aws-interrupted", f"AWS took the spot instance {name} back; its disk is kept", advice, *said
         )

@@ -6,14 +6,13 @@ from typing import Any
 from ongpu.aws import access, boot, inventory, waiting
 from ongpu.aws.account import Account, Json, instances
 from ongpu.aws.errors import CAPACITY, AwsError, cloud_error
-from ongpu.aws.record import Ec2Run
+from ongpu.aws.record import Ec2Run, InstanceConfig
 
 
 def launch(account: Account, record: Ec2Run, networks: list[str], say: Callable[[str], None]) -> None:
     record.save()  # before anything exists, so that `list` knows to look in this region
-    resources = inventory.of_run(account, record.id, None)
     _import_key(account, record)
-    group = resources.groups[0] if resources.groups else _create_group(account, record)
+    group = security_group(account, record)
     access.admit(account, group, networks)
     subnets, refusals = record.config.subnets, []
     # Only a plain "no room" leads on to the next zone. After any other failure the instance may exist, and a retry
@@ -22,10 +21,16 @@ def launch(account: Account, record: Ec2Run, networks: list[str], say: Callable[
         record.tried = index
         record.save()
         try:
-            record.instance_id = _run_instance(account, record, group["GroupId"])
+            token = f"{record.name}-{index}"
+            record.instance_id = run_instance(account, record, record.config, subnets[index], group["GroupId"], token)
             record.save()
             return
         except AwsError as error:
+            # The first attempt got through, under tags that name an earlier login.
+            if error.code == "IdempotentParameterMismatch" and (found := _launched_already(account, record)):
+                record.instance_id = found
+                record.save()
+                return
             if error.code not in CAPACITY:
                 raise
             refusals += error.finding.evidence
@@ -42,20 +47,17 @@ def describe(account: Account, record: Ec2Run) -> Json | None:
     return next(iter(instances(account, {"instance-id": [record.instance_id]})), None)
 
 
-def restart(account: Account, record: Ec2Run) -> None:
-    # A spot request learns of the stop a little after its instance.
-    waiting.despite(
-        ["IncorrectInstanceState", "IncorrectSpotRequestState"],
-        lambda: account.call("ec2:StartInstances", InstanceIds=[record.instance_id]),
-    )
-    for _ in waiting.attempts(waiting.lag()):
-        instance = describe(account, record)
-        if not instance or instance["State"]["Name"] != "stopped":
-            return
-
-
-def _tagged(account: Account, record: Ec2Run, *kinds: str) -> list[Json]:
+def tagged(account: Account, record: Ec2Run, *kinds: str) -> list[Json]:
+    """Return the TagSpecifications for these kinds of resource."""
     return [{"ResourceType": kind, "Tags": inventory.tags(record, account.owner)} for kind in kinds]
+
+
+def _launched_already(account: Account, record: Ec2Run) -> str | None:
+    """Return the ID of the run's instance, once EC2 shows one."""
+    for _ in waiting.attempts(waiting.lag()):
+        if found := inventory.of_run(account, record.id, None).instances:
+            return str(found[0]["InstanceId"])
+    return None
 
 
 def _import_key(account: Account, record: Ec2Run) -> None:
@@ -65,21 +67,24 @@ def _import_key(account: Account, record: Ec2Run) -> None:
             "ec2:ImportKeyPair",
             KeyName=record.name,
             PublicKeyMaterial=public_key.encode(),
-            TagSpecifications=_tagged(account, record, "key-pair"),
+            TagSpecifications=tagged(account, record, "key-pair"),
         )
     except AwsError as error:
         if error.code != "InvalidKeyPair.Duplicate":
             raise
 
 
-def _create_group(account: Account, record: Ec2Run) -> Json:
+def security_group(account: Account, record: Ec2Run) -> Json:
+    """Return the run's security group, made if there is none."""
+    if groups := inventory.of_run(account, record.id, None).groups:
+        return groups[0]
     try:
         return account.call(
             "ec2:CreateSecurityGroup",
             GroupName=record.name,
             Description="ssh to one run of ongpu",
             VpcId=record.config.vpc,
-            TagSpecifications=_tagged(account, record, "security-group"),
+            TagSpecifications=tagged(account, record, "security-group"),
         )
     except AwsError as error:
         if error.code == "InvalidGroup.Duplicate":  # the answer to boto3's first attempt was lost
@@ -89,10 +94,11 @@ def _create_group(account: Account, record: Ec2Run) -> Json:
         raise
 
 
-def _run_instance(account: Account, record: Ec2Run, group_id: str) -> str:
-    """Launch the instance, and return its ID."""
-    config = record.config
-    interface = {"DeviceIndex": 0, "SubnetId": config.subnets[record.tried], "Groups": [group_id]}
+def run_instance(
+    account: Account, record: Ec2Run, config: InstanceConfig, subnet: str, group_id: str, token: str
+) -> str:
+    """Launch an instance for the run, and return its ID. The token must start with the run's name."""
+    interface = {"DeviceIndex": 0, "SubnetId": subnet, "Groups": [group_id]}
     disk = {"VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
     if config.public:
         interface["AssociatePublicIpAddress"] = True
@@ -100,7 +106,7 @@ def _run_instance(account: Account, record: Ec2Run, group_id: str) -> str:
     if config.spot:
         kinds.append("spot-instances-request")
     parameters: dict[str, Any] = {
-        "ClientToken": f"{record.name}-{record.tried}",
+        "ClientToken": token,
         "ImageId": config.image.id,
         "InstanceType": config.instance_type,
         "MinCount": 1,
@@ -113,7 +119,7 @@ def _run_instance(account: Account, record: Ec2Run, group_id: str) -> str:
         "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 1},
         "InstanceInitiatedShutdownBehavior": "stop",
         "UserData": boot.user_data(record.id, config, *access.key_pair(record.folder / "host_key")),
-        "TagSpecifications": _tagged(account, record, *kinds),
+        "TagSpecifications": tagged(account, record, *kinds),
     }
     if config.spot:
         # Only the instance of a persistent request can stop and keep its disk. Any other would be terminated.

@@ -83,6 +83,7 @@ class Ec2Run(msgspec.Struct):
     digest: str = ""  # of the files that were copied
     tried: int = 0  # the subnet of the last attempt to launch
     instance_id: str | None = None
+    original_id: str | None = None  # the instance that ran the job, once `instance_id` is one with a copy of its disk
     started: bool = False  # from here on there may be results to lose
     fetched: bool = False
 

@@ -123,6 +123,8 @@ def removal_plan(runs: list[AwsRunSummary]) -> str:
     if not runs:
         return "Nothing to remove."
     steps = [plain(f"  {run.id}: {', '.join(run.resources) or 'only its record here'}") for run in runs]
+    if any(run.results == "not fetched" for run in runs):
+        steps.append("`ongpu aws attach ID` fetches the results first, even from an instance that cannot start again.")
     return "\n".join([_runs_table(runs), "", "To remove", *steps])
 
 

@@ -28,6 +28,7 @@ class RunProgress:
 
     status: JobStatus | None = None  # once the job is over
     fetched: list[str] | None = None  # the results' names, once all are here
+    only_fetches: bool = False  # the instance has no GPU now, so no step is started on it
     removed: bool = False
     gone: bool = False  # something else has terminated the instance
     interrupted: bool = False
@@ -47,9 +48,11 @@ def conclude(record: Ec2Run, progress: RunProgress, plan: AwsRunPlan | None) -> 
     logs = record.results / LOGS
     setup = _fetched_report(logs / "setup.json")
     findings = [*map(_with_remedy_for_here, setup.findings), *_step_failure(progress.status, setup, logs)]
+    if progress.only_fetches and progress.status and progress.status.phase == "new":
+        findings.append(Finding("aws-interrupted", "error", "The instance stopped before the job began"))
     findings += progress.findings
     if not progress.removed and not progress.gone:
-        findings.append(_still_on_aws(record, progress.may_lose_results(record)))
+        findings.append(_still_on_aws(record, progress))
     passed = list(setup.passed)
     if progress.fetched:
         passed.append(f"Fetched {len(progress.fetched)} files into {record.results}")
@@ -105,13 +108,15 @@ def _step_failure(status: JobStatus | None, setup: Report, logs: Path) -> list[F
     return []
 
 
-def _still_on_aws(record: Ec2Run, has_results: bool) -> Finding:
-    config = record.config
+def _still_on_aws(record: Ec2Run, progress: RunProgress) -> Finding:
+    config, has_results = record.config, progress.may_lose_results(record)
     evidence = [
         f"costs: {dollars(config.usd_per_hour, 3)} an hour while it runs, "
         f"and {dollars(config.disk_usd_per_month)} a month for the disk until it is removed",
         f"stops: by itself after {config.max_hours:g} hours of running{config.or_when_idle}",
     ]
+    if progress.only_fetches:
+        evidence.append(f"type: it was started without a GPU, which costs less than {config.instance_type}")
     if (record.keep or has_results) and access.config_file(record).exists():
         shell, tunnel = map(command_line, access.login_commands(record))
         evidence += [f"ssh: {shell}", f"TensorBoard: {tunnel}", f"files: ~/{FOLDER}/project, run with ~/{FOLDER}/env"]

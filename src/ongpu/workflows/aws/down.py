@@ -10,9 +10,10 @@ from ongpu.aws import inventory
 from ongpu.aws.account import Account
 from ongpu.aws.errors import CloudError
 from ongpu.aws.record import forget, load_all, parse_id
+from ongpu.model.arguments import as_flags
 from ongpu.model.aws import AwsDownResult, AwsRunSummary
 from ongpu.model.errors import InputError
-from ongpu.model.findings import Finding, by_severity, extended
+from ongpu.model.findings import Finding, Remedy, by_severity, extended
 from ongpu.model.words import listed
 from ongpu.workflows.aws.listing import FoundRun, find_runs
 from ongpu.workflows.consent import Consent, Question, require
@@ -42,9 +43,9 @@ def remove_runs(
     if absent := named - {run.resources.id for run in found}:
         hint = " ".join([*(f"{reason}." for reason in report.unknown), "See `ongpu aws list --all-regions`."])
         raise InputError(f"no run {listed(sorted(absent))} was found", hint)
-    chosen, notes = _choose(found, named)
+    chosen, notes = _choose(found, named, account.profile)
     summaries = [run.summary() for run in chosen]
-    result = extended(report, AwsDownResult, findings=[*report.findings, *notes], aws_runs=summaries)
+    result = extended(report, AwsDownResult, findings=by_severity([*report.findings, *notes]), aws_runs=summaries)
     if options.dry_run or not chosen:
         return result
     planned(summaries)
@@ -63,14 +64,21 @@ def _profile_of(run_ids: set[str]) -> str | None:
     return profiles.pop() if len(profiles) == 1 else None
 
 
-def _choose(found: list[FoundRun], named: set[str]) -> tuple[list[FoundRun], list[Finding]]:
-    """Return the runs to remove, and a note about any that are spared."""
+def _choose(found: list[FoundRun], named: set[str], profile: str | None) -> tuple[list[FoundRun], list[Finding]]:
+    """Return the runs to remove, and findings about those that are spared."""
     if named:
         return [run for run in found if run.resources.id in named], []
-    mine = [run for run in found if run.mine]
-    if others := listed(run.resources.id for run in found if not run.mine):
-        return mine, [Finding("aws-left", "note", f"Someone else started {others}; only its ID removes such a run")]
-    return mine, []
+    spared = [_maybe_yours(run.resources, profile) for run in found if run.ownership == "same role"]
+    if others := listed(run.resources.id for run in found if run.ownership == "other"):
+        spared.append(Finding("aws-left", "note", f"Someone else started {others}; only its ID removes such a run"))
+    return [run for run in found if run.ownership == "mine"], spared
+
+
+def _maybe_yours(resources: inventory.RunResources, profile: str | None) -> Finding:
+    command = ["ongpu", "aws", "down", resources.id, *as_flags(region=resources.region, profile=profile)]
+    summary = f"Run {resources.id} was started under your role, by you on another machine or by a colleague"
+    remedy = Remedy("If it is yours, remove it by its ID.", [command])
+    return Finding("aws-left", "warning", summary, [f"started by: {resources.owner}"], remedy)
 
 
 def _remove(account: Account, runs: list[FoundRun], progress: Callable[[str], None]) -> tuple[list[str], list[Finding]]:

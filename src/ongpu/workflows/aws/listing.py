@@ -7,7 +7,9 @@ from ongpu.aws import inventory
 from ongpu.aws.account import Account
 from ongpu.aws.errors import CloudError
 from ongpu.aws.inventory import RunResources
+from ongpu.aws.owners import Ownership
 from ongpu.aws.record import Ec2Run, load_all
+from ongpu.catalog import instances
 from ongpu.model.aws import AwsListResult, AwsRunSummary, ResultsState
 from ongpu.model.findings import Finding, Remedy, Report, by_severity, extended
 from ongpu.model.words import listed
@@ -22,11 +24,11 @@ class ListOptions(NamedTuple):
 class FoundRun(NamedTuple):
     resources: RunResources
     record: Ec2Run | None  # only on the machine that started it
-    mine: bool
+    ownership: Ownership
 
     @property
     def results(self) -> ResultsState:
-        if not self.resources.instances and not self.resources.volumes:
+        if not (self.resources.instances or self.resources.volumes or self.resources.images):
             return "none"
         if not self.record:
             return "unknown"
@@ -38,18 +40,21 @@ class FoundRun(NamedTuple):
         resources = self.resources
         instance = resources.instances[0] if resources.instances else {}
         usd, at_most = resources.cost(datetime.now(timezone.utc))
+        price, running_as = resources.figure("usd-per-hour"), instance.get("InstanceType", "")
+        if instances.lacks_gpu(running_as):  # it was started so, to fetch the results
+            price = instances.usd_per_hour(running_as)
         return AwsRunSummary(
             id=resources.id,
             region=resources.region,
             type=instance.get("InstanceType"),
             instance_id=instance.get("InstanceId"),
             state=resources.state,
-            usd_per_hour=resources.figure("usd-per-hour"),
+            usd_per_hour=price,
             usd_so_far=None if usd is None else round(usd, 4),
             at_most=at_most,
             results=self.results,
             owner=resources.owner,
-            mine=self.mine,
+            mine=self.ownership == "mine",
             command=self.record.job.command if self.record else None,
             resources=resources.ids,
         )
@@ -96,7 +101,7 @@ def find_runs(account: Account, region: str | None, all_regions: bool) -> tuple[
         if record.config.region in by_region:
             by_run.setdefault(record.id, RunResources(record.id, record.config.region))
     runs = [
-        FoundRun(resources, records.get(run_id), mine=run_id in records or resources.owner == account.owner)
+        FoundRun(resources, records.get(run_id), "mine" if run_id in records else resources.ownership(account))
         for run_id, resources in by_run.items()
     ]
     return runs, report
