@@ -62,4 +62,4 @@ def test_aws_login_without_awscrt_names_the_cure(laptop, monkeypatch):
     (laptop.home / ".aws/config").write_text(f"[default]\nlogin_session = {USER}ann\n")
     monkeypatch.setattr("botocore.credentials.EC", None)
     report = laptop.report("list")
-    assert report.codes == ["aws-access"] and "Install `boto3[crt]`" in report.text
+    assert report.codes == ["aws-access"] and "boto3[crt]" in report.text and "ongpu[aws]" in report.text

@@ -63,6 +63,7 @@ def test_cards_and_their_memory(laptop):
         ("torch --instance p7-rubin.48xlarge", "unknown", []),
         ("torch==2.99", "unknown", []),
         ("vllm", "unknown", []),
+        ("torchx ngboost tensorly", "unknown", []),
         ("torch --instance c4.large", "problem", ["no-gpu"]),
         ("torch --instance g4dn.xlarge --gpu-memory 40", "problem", ["out-of-memory"]),
         ("torch --gpus 99", "problem", ["no-gpu"]),
@@ -80,6 +81,21 @@ def test_verdicts(laptop, arguments, verdict, codes):
         ("pick", "Name a framework"),
         ("pick torch==0.0.1", "no GPU build of PyTorch matches"),
         ("pick torch --instance xlarge", "give it as g5.xlarge"),
+        ("pick torhc", "Did you mean `torch`?"),
+        ("pick tensorflo==2.20", "Did you mean `tensorflow`?"),
+        ("run jxa --instance g5.xlarge -- true", "Did you mean `jax`?"),
+        ("pick torch --instance g5.xlrage", "Did you mean `g5.xlarge`?"),
+        ("pick torch --instance A10G", "Did you mean `g5.xlarge`?"),
+        ("quota --instance g5", "Did you mean `g5.xlarge`?"),
+        ("pick g5.xlarge", "is hardware, not a package"),
+        ("run onnxruntime-gpu numpy --bench", "bench cannot train with ONNX Runtime"),
+        ("run xgboost --instance g5.xlarge --bench", "bench cannot train with XGBoost"),
+        ("run tensorflow==1.15.0 --bench", "bench needs TensorFlow 2.0 or newer"),
+        ("pick torch --lock uv.lock", "cannot be used together"),
+        ("pick torch --with gpu", "need --lock"),
+        ("pick torch --python /usr/bin/python3", "needs --image"),
+        ("pick --lock nowhere.lock", "nowhere.lock"),
+        ("pick --image ./nowhere.tar", "nowhere.tar"),
         ("pick torch --region Tokyo", "give it as us-east-1"),
         ("pick torch --region us-east-1 --all-regions", "cannot be used together"),
         ("pick torch --profile nobody", "could not be found"),
@@ -98,6 +114,17 @@ def test_verdicts(laptop, arguments, verdict, codes):
 def test_bad_input(laptop, arguments, words):
     done = laptop.ongpu(*arguments.split())
     assert (done.exit_code, done.stdout) == (2, "") and words in done.stderr
+
+
+def test_a_name_that_may_be_real_is_unknown_with_a_suggestion(laptop):
+    assert "Did you mean `vllm`" in laptop.report("pick", "vlml")["unknown"][0]
+    assert "Did you mean `g4dn.xlarge`" in laptop.report("pick", "torch", "--instance", "g4nd.xlarge")["unknown"][0]
+
+
+def test_bench_is_offered_and_allowed_only_where_it_can_train(laptop):
+    assert "--bench" not in laptop.ongpu("pick", "onnxruntime-gpu").stdout
+    for specs in (["onnxruntime-gpu", "torch"], ["vllm"], ["lightning"]):
+        assert laptop.report("run", *specs, "--instance", "g5.xlarge", "--bench", "--dry-run")["plan"]
 
 
 def test_live_prices_by_region_through_pages_and_a_forbidden_region(user, aws):

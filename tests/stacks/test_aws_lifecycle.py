@@ -149,8 +149,9 @@ def test_keep_stop_and_a_mistyped_fetch(user, aws, instance):
 
 
 @pytest.mark.ci
-def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path):
+def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path, monkeypatch):
     """bench cannot train with ONNX Runtime, so it falls back on its own NumPy and needs no real framework."""
+    monkeypatch.setattr("ongpu.aws.benchmark.why_not", lambda request: None)
     provider = {
         "onnxruntime/__init__.py": "",
         "onnxruntime/capi/libonnxruntime_providers_cuda.so": {"kernels": "sm_75"},

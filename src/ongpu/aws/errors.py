@@ -1,5 +1,6 @@
 """What goes wrong on the way to AWS, as findings that name the cause."""
 
+from ongpu import extras
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy
 
@@ -65,7 +66,7 @@ def _cause(action: str, region: str, code: str) -> tuple[Code, str, str]:
         advice = "Run `aws login`, `aws sso login` or `aws configure`, or name a profile with `--profile`."
         return "aws-access", "No AWS credentials were found", advice
     if code == _NEEDS_CRT:
-        advice = "Install `boto3[crt]` in ongpu's environment, as installing ongpu again with its `aws` extra does."
+        advice = f"It comes with `boto3[crt]`, which ongpu's `aws` extra brings. {extras.install_hint('aws')}"
         return "aws-access", "These AWS credentials need the package awscrt", advice
     if code in _EXPIRED:
         advice = "Log in again, as with `aws login` or `aws sso login`. If they are new, check this machine's clock."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ongpu.aws import offerings, pick, prices, quotas
+from ongpu.aws import offerings, pick, prices, quotas, spelling
 from ongpu.aws.account import Account, filters
 from ongpu.aws.errors import AwsError, CloudError, cloud_error
 from ongpu.aws.pick import Candidate, InstanceNeeds
@@ -100,12 +100,12 @@ def _choose(
     if not candidates:
         summary = f"No {options.instance or 'instance'} with an NVIDIA card is offered {where}"
         advice = "`ongpu aws pick SPEC --all-regions` lists what there is."
-        if options.instance:
-            advice = f"Check the spelling. {advice}"
+        if options.instance and not instances.by_name(options.instance):
+            advice = f"{spelling.similar_type(options.instance) or 'Check the spelling.'} {advice}"
         raise cloud_error("aws-capacity", summary, advice)
-    candidate = candidates[0] if options.instance else _cheapest(candidates, where)
+    candidate = candidates[0] if options.instance else _cheapest(needs, candidates, where)
     findings = pick.about_one(needs, candidate)
-    if candidate.outcome == "misfit":
+    if candidate.judged.outcome == "misfit":
         raise CloudError(findings[0])
     if not options.ami:
         _require_base_image_suffices(candidate)
@@ -113,12 +113,12 @@ def _choose(
     return candidate, [found for found in findings if found.code not in ("driver-missing", "cuda-library-missing")]
 
 
-def _cheapest(candidates: list[Candidate], where: str) -> Candidate:
+def _cheapest(needs: InstanceNeeds, candidates: list[Candidate], where: str) -> Candidate:
     if candidate := pick.default(candidates):
         return candidate
-    if finding := pick.nothing_fits(candidates, where):
+    if finding := pick.nothing_fits(needs, candidates, where):
         raise CloudError(finding)
-    some_fit = any(other.plan for other in candidates)
+    some_fit = any(other.fits for other in candidates)
     why = "Only types with ARM, or that need `--ami`, fit" if some_fit else pick.unknowns(candidates)[0]
     raise InputError("ongpu cannot choose an instance type", f"{why}. Name one with `--instance`.")
 
@@ -129,9 +129,9 @@ def _require_base_image_suffices(candidate: Candidate) -> None:
         raise InputError(
             f"the Deep Learning Base AMI cannot drive {row.name}: {row.own_image}", "Name an image with `--ami`."
         )
-    if candidate.plan and candidate.plan.parts.manual:
+    if by_hand := candidate.judged.by_hand:
         raise InputError(
-            f"the Deep Learning Base AMI lacks what no package index has: {'; '.join(candidate.plan.parts.manual)}",
+            f"the Deep Learning Base AMI lacks what no package index has: {'; '.join(by_hand)}",
             "Name an image that has it with `--ami`, or ask for a newer release.",
         )
 

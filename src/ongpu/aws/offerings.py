@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ongpu.aws import prices, quotas
+from ongpu.aws import prices, quotas, spelling
 from ongpu.aws.account import Account, filters
 from ongpu.aws.errors import AwsError
 from ongpu.catalog import instances
@@ -34,6 +34,7 @@ class Offerings(NamedTuple):
 
 
 def require_rentable(instance_type: str) -> None:
+    spelling.require_type_name(instance_type)
     known = instances.by_name(instance_type)
     if known and known.retired:
         raise InputError(f"{instance_type} is retired", f"Its successor is {instances.successor(known).name}.")
@@ -44,6 +45,12 @@ def require_rentable(instance_type: str) -> None:
 def not_offered(instance_type: str, where: str) -> Finding:
     remedy = Remedy("Look elsewhere with `--all-regions`.")
     return Finding("aws-capacity", "error", f"{instance_type} is not offered {where}", [], remedy)
+
+
+def unknown_type(instance_type: str, where: str) -> str:
+    """Return the line for a type that is neither offered nor in ongpu's table."""
+    line = f"the type {instance_type} is unknown: there is none of that name with an NVIDIA card {where}"
+    return ". ".join(filter(None, [line, spelling.similar_type(instance_type)]))
 
 
 def shipped_prices() -> str:

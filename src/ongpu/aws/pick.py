@@ -1,6 +1,10 @@
-"""Which instance types a request runs on: setup's own plan, made for the card of each. Nothing here asks AWS."""
+"""Which instance types some software runs on. Nothing here asks AWS.
+
+Packages get setup's own plan, made for the card of each type. A lock file or an image gets doctor's verdict.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -13,8 +17,9 @@ from ongpu.catalog.instances import InstanceType
 from ongpu.frameworks import FRAMEWORKS, releases
 from ongpu.install.choose import Platform
 from ongpu.install.request import Request
-from ongpu.install.setup_plan import SetupPlan, make_plan, wanted_releases
+from ongpu.install.setup_plan import make_plan, wanted_releases
 from ongpu.model.aws import dollars
+from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.fit import fit
 from ongpu.model.words import listed, size
@@ -22,8 +27,21 @@ from ongpu.model.words import listed, size
 _IMAGE_PYTHON = "3.12"
 
 
+class DoctorVerdict(NamedTuple):
+    diagnosis: Diagnosis
+    notes: list[str]
+
+
+class FixedSoftware(NamedTuple):
+    """Software whose builds are already chosen."""
+
+    option: Literal["lock", "image"]  # that gives it to `doctor`
+    context: str
+    examine: Callable[[InstanceType], DoctorVerdict]
+
+
 class InstanceNeeds(NamedTuple):
-    request: Request
+    software: Request | FixedSoftware
     gpus: int = 1
     gpu_gib: float = 0
 
@@ -36,31 +54,31 @@ class InstanceNeeds(NamedTuple):
         return None
 
 
-class Candidate(NamedTuple):
-    """An instance type, judged for a request."""
+class Suitability(NamedTuple):
+    """How some software does on a card and a processor."""
 
-    offering: Offering
     outcome: Literal["fits", "misfit", "unknown"]
     why: str = ""  # unless it fits
-    plan: SetupPlan | None = None
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...] = ()  # for a misfit, the cause comes first
+    builds: str = ""
+    packages: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    by_hand: tuple[str, ...] = ()  # what it needs, and no package index has
+
+
+class Candidate(NamedTuple):
+    offering: Offering
+    judged: Suitability
 
     @property
-    def builds(self) -> str:
-        releases = self.plan.releases if self.plan else []
-        return ", ".join(f"{FRAMEWORKS[row.framework].title} {row.label}" for row in releases)
+    def fits(self) -> bool:
+        return self.judged.outcome == "fits"
 
     @property
     def notes(self) -> list[str]:
         row = self.offering.type
-        slow = self.plan and any(fit(built.needs, platform_for(row).offers[0]) == "ptx" for built in self.plan.releases)
-        notes = {
-            "ARM": row.machine == "aarch64",
-            "slow first start (PTX)": slow,
-            "needs --ami": row.own_image and not row.retired,
-            "CUDA or cuDNN by hand": self.plan and self.plan.parts.manual,
-        }
-        return [note for note, holds in notes.items() if holds]
+        notes = {"ARM": row.machine == "aarch64", "needs --ami": row.own_image and not row.retired}
+        return [*(note for note, holds in notes.items() if holds), *self.judged.notes]
 
 
 def platform_for(row: InstanceType) -> Platform:
@@ -71,53 +89,116 @@ def platform_for(row: InstanceType) -> Platform:
 
 def judge(needs: InstanceNeeds, offers: list[Offering]) -> list[Candidate]:
     """Return each offering with its outcome, cheapest first. An unknown price comes last."""
-    unknown_build = _beyond_catalogue(needs.request)
-    plans, candidates = {}, []
+    by_hardware: dict[tuple[str, str, str | None], Suitability] = {}
+    candidates = []
     for offering in sorted(offers, key=lambda one: (one.usd_per_hour or math.inf, one.on_demand or math.inf)):
-        row, platform = offering.type, platform_for(offering.type)
+        row = offering.type
         if small := needs.too_small(row):
-            candidates.append(Candidate(offering, "misfit", small))
-        elif unknown_build or not row.capability:
-            candidates.append(
-                Candidate(offering, "unknown", unknown_build or f"The {row.gpu} is newer than ongpu's table of cards")
-            )
+            judged = Suitability("misfit", small)
+        elif isinstance(needs.software, FixedSoftware) and not instances.by_name(row.name):
+            judged = Suitability("unknown", "The type is newer than ongpu's table")
         else:
-            if platform not in plans:
-                plans[platform] = make_plan(needs.request, platform, None, _IMAGE_PYTHON)
-            plan, findings = plans[platform]
-            why = "" if plan else findings[0].summary
-            candidates.append(Candidate(offering, "fits" if plan else "misfit", why, plan, tuple(findings)))
+            hardware = (row.gpu, row.machine, row.own_image)
+            if hardware not in by_hardware:
+                by_hardware[hardware] = _suitability(needs.software, row)
+            judged = by_hardware[hardware]
+        candidates.append(Candidate(offering, judged))
     return candidates
+
+
+def _suitability(software: Request | FixedSoftware, row: InstanceType) -> Suitability:
+    if isinstance(software, FixedSoftware):
+        return _by_doctor(software.examine(row), row)
+    if unknown_build := _beyond_catalogue(software):
+        return Suitability("unknown", unknown_build)
+    if not row.capability:
+        return Suitability("unknown", f"The {row.gpu} is newer than ongpu's table of cards")
+    platform = platform_for(row)
+    plan, findings = make_plan(software, platform, None, _IMAGE_PYTHON)
+    if not plan:
+        return Suitability("misfit", findings[0].summary, tuple(findings))
+    notes = []
+    if any(fit(built.needs, platform.offers[0]) == "ptx" for built in plan.releases):
+        notes.append("slow first start (PTX)")
+    if plan.parts.manual:
+        notes.append("CUDA or cuDNN by hand")
+    return Suitability(
+        "fits",
+        findings=tuple(findings),
+        builds=", ".join(f"{FRAMEWORKS[built.framework].title} {built.label}" for built in plan.releases),
+        packages=tuple(plan.parts.wheels),
+        notes=tuple(notes),
+        by_hand=tuple(plan.parts.manual),
+    )
+
+
+def _by_doctor(verdict: DoctorVerdict, row: InstanceType) -> Suitability:
+    """Return doctor's verdict on one type, in words that hold for every type with the same card and processor."""
+
+    def general(text: str) -> str:
+        return text.replace(f" ({row.name})", "").replace(row.name, "It")
+
+    diagnosis = verdict.diagnosis
+    findings = tuple(replace(found, summary=general(found.summary)) for found in diagnosis.findings)
+    if diagnosis.verdict == "problem":
+        return Suitability("misfit", findings[0].summary, findings)
+    if diagnosis.verdict == "unknown":
+        if row.own_image:
+            return Suitability("unknown", f"Its driver is unknown, since {row.own_image}")
+        return Suitability("unknown", general(diagnosis.unknown[0]))
+    warnings = tuple(found for found in findings if found.severity == "warning")
+    return Suitability(
+        "fits",
+        findings=warnings,
+        builds=listed(f"{build.name} {build.version}" for build in diagnosis.builds),
+        packages=tuple(f"{build.name}=={build.version}" for build in diagnosis.builds),
+        notes=(*verdict.notes, *dict.fromkeys(f"warning: {found.code}" for found in warnings)),
+    )
 
 
 def default(candidates: list[Candidate]) -> Candidate | None:
     """Return the first x86-64 type that fits with the Base AMI. Many wheels are not built for ARM."""
     for candidate in candidates:
         row = candidate.offering.type
-        if candidate.plan and row.machine == "x86_64" and not row.own_image:
+        if candidate.fits and row.machine == "x86_64" and not row.own_image:
             return candidate
     return None
 
 
 def unknowns(candidates: list[Candidate]) -> list[str]:
     """Return the reasons why some types could not be judged."""
-    return list(dict.fromkeys(candidate.why for candidate in candidates if candidate.outcome == "unknown"))
+    return list(dict.fromkeys(one.judged.why for one in candidates if one.judged.outcome == "unknown"))
 
 
-def nothing_fits(candidates: list[Candidate], where: str) -> Finding | None:
-    """Return the finding that no type fits; None when one does, or when none could be judged."""
-    judged = next((candidate.findings[0] for candidate in candidates if candidate.findings), None)
-    if any(candidate.plan for candidate in candidates) or (not judged and unknowns(candidates)):
+def nothing_fits(needs: InstanceNeeds, candidates: list[Candidate], where: str) -> Finding | None:
+    """Return the finding that no type fits; None when one does, or may."""
+    misfits = [one for one in candidates if one.judged.outcome == "misfit" and one.judged.findings]
+    # A card that is too new to judge, or that the Base AMI cannot drive, is always there, and gives no hope.
+    unjudged = [one.offering.type for one in candidates if one.judged.outcome == "unknown"]
+    may_fit = any(not misfits or (row.capability and not row.own_image) for row in unjudged)
+    if may_fit or any(candidate.fits for candidate in candidates):
         return None
-    advice = "Ask for fewer or smaller cards, another release, or another region."
-    code = judged.code if judged else "no-gpu"
-    return Finding(code, "error", f"No instance type {where} fits", [], Remedy(advice))
+    summary = f"No instance type {where} fits"
+    remedy = Remedy("Ask for fewer or smaller cards, another release, or another region.")
+    if not misfits:
+        return Finding("no-gpu", "error", summary, [], remedy)
+    nearest = min(misfits, key=lambda one: one.judged.findings[0].code == "unsupported-platform")
+    remedy = _ask_doctor(needs, nearest.offering.type) or remedy
+    return Finding(nearest.judged.findings[0].code, "error", summary, [], remedy)
+
+
+def _ask_doctor(needs: InstanceNeeds, row: InstanceType) -> Remedy | None:
+    if isinstance(needs.software, Request):
+        return None
+    return Remedy(
+        f"`ongpu doctor` with the same `--{needs.software.option}` and `--gpu {row.name}` says what to change."
+    )
 
 
 def about_one(needs: InstanceNeeds, candidate: Candidate) -> list[Finding]:
     """Return what to know before renting the type that the user named."""
-    row, findings = candidate.offering.type, list(candidate.findings)
-    if candidate.outcome == "misfit":
+    row, findings = candidate.offering.type, list(candidate.judged.findings)
+    if candidate.judged.outcome == "misfit":
         return [_misfit(needs, candidate)]
     if row.retired:
         summary = f"{row.name} is retired, and can no longer be launched"
@@ -139,23 +220,26 @@ def over_quota(candidates: list[Candidate], profile: str | None) -> list[Finding
 
 def _misfit(needs: InstanceNeeds, candidate: Candidate) -> Finding:
     row = candidate.offering.type
-    if candidate.findings:
-        cause = candidate.findings[0]
+    if candidate.judged.findings:
+        cause = candidate.judged.findings[0]
     else:
         cause = Finding("no-gpu" if row.gpus < needs.gpus else "out-of-memory", "error", "")
-    best = default(judge(needs, shipped().offers))
-    advice = f"Rent {_priced(best)}; without `--instance`, all that fit are listed." if best else cause.remedy.text
+    candidates = judge(needs, shipped().offers)
+    if best := default(candidates) or next((other for other in candidates if other.fits), None):
+        remedy = Remedy(f"Rent {_priced(best)}; without `--instance`, all that fit are listed.")
+    else:
+        remedy = _ask_doctor(needs, row) or Remedy(cause.remedy.text)
     evidence = _retirement(needs, row) if row.retired else []
-    return replace(cause, summary=f"{row.name} will not do. {candidate.why}", evidence=evidence, remedy=Remedy(advice))
+    return replace(cause, summary=f"{row.name} will not do. {candidate.judged.why}", evidence=evidence, remedy=remedy)
 
 
 def _retirement(needs: InstanceNeeds, row: InstanceType) -> list[str]:
     """Return lines of evidence: a retired type's successor, and the retired types that would have fitted."""
     (successor,) = judge(needs, shipped(instances.successor(row).name).offers)
-    verdict = {"fits": "fits", "misfit": "does not fit either", "unknown": "may fit"}[successor.outcome]
+    verdict = {"fits": "fits", "misfit": "does not fit either", "unknown": "may fit"}[successor.judged.outcome]
     lines = [f"retired: its successor is {successor.offering.type.name}, which {verdict}"]
     peers = [shipped(other.name).offers[0] for other in instances.table().types if other.retired]
-    fitting = [candidate.offering.type for candidate in judge(needs, peers) if candidate.plan]
+    fitting = [candidate.offering.type for candidate in judge(needs, peers) if candidate.fits]
     if fitting and row not in fitting:
         cheapest = {other.gpu: other for other in reversed(fitting)}
         names = (f"{other.name} ({other.gpu})" for other in fitting if other in cheapest.values())

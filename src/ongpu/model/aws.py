@@ -11,7 +11,6 @@ from ongpu.model.bench import BenchRun
 from ongpu.model.findings import Finding, Report, by_severity
 
 REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
-INSTANCE_TYPE = re.compile(r"[a-z][a-z0-9-]{0,30}\.[a-z0-9-]{1,30}")
 ResultsState = Literal["none", "unknown", "not fetched", "fetched"]
 
 

@@ -56,12 +56,23 @@ def _as_installed_on(machine: Snapshot) -> Snapshot:
     """Return this machine with its own copies of NVIDIA's libraries, or an assumed one with nothing of this one's."""
     host = machine.host
     if machine.driver.assumed:
+        if processor := _processor_on_ec2(machine):
+            return replace(machine, host=Host("Linux", processor))
         return replace(machine, host=Host(host.system, host.machine) if host.system in SYSTEMS else Host())
     target = this_machine()
     with target.bounded():
         copies = Inventory(Site(target, Path("/usr"), "", [], [])).copies()
     copies = [copy for copy in copies if copy.place != "environment"]
     return replace(machine, environment=replace(machine.environment, copies=copies))
+
+
+def _processor_on_ec2(machine: Snapshot) -> str | None:
+    """Return the processor of the instance types that are named, if all have the same."""
+    from ongpu.catalog import instances
+
+    types = [instances.by_name(card.instance_type) for card in machine.driver.cards if card.instance_type]
+    processors = {one.machine for one in types if one}
+    return processors.pop() if len(processors) == 1 else None
 
 
 def _lock_line(lock: LockFile, install: JudgedInstall) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 
 from ongpu.cli import common
-from ongpu.model.aws import INSTANCE_TYPE, REGION
+from ongpu.model.aws import REGION
 
 
 def matching(
@@ -38,4 +38,4 @@ allow_option = click.option(
 
 
 def instance_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option("--instance", metavar="TYPE", callback=matching(INSTANCE_TYPE, "g5.xlarge"), help=text)
+    return click.option("--instance", metavar="TYPE", help=text)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,13 @@ from ongpu.workflows.aws.pick import PickOptions, pick_instances
 @click.command("pick")
 @click.argument("specs", nargs=-1, metavar="SPEC...")
 @common.requirement_option
+@click.option("--lock", type=click.Path(path_type=Path), metavar="FILE", help="Instead, what a lock file installs.")
+@click.option(
+    "--with", "extras", multiple=True, metavar="NAME", help="With --lock: this extra, group or pixi environment."
+)
+@click.option("--python-version", metavar="X.Y", help="With --lock: for this Python. Default: the project's.")
+@common.image_options
+@click.option("--python", metavar="PATH", help="With --image: this interpreter inside it.")
 @options.gpu_memory_option
 @options.gpus_option
 @options.instance_option("Judge this one type, even a retired one.")
@@ -23,7 +31,7 @@ from ongpu.workflows.aws.pick import PickOptions, pick_instances
 @options.profile_option
 @common.json_option
 def command(every_size: bool, as_json: bool, **given: Any) -> None:
-    """List the instance types that a build runs on, cheapest first.
+    """List the instance types that a build, a lock or an image runs on, cheapest first.
 
     With credentials, it uses today's offerings, prices and your quota. Without, it answers from a dated table.
 
@@ -31,18 +39,28 @@ def command(every_size: bool, as_json: bool, **given: Any) -> None:
     Examples:
       ongpu aws pick torch --gpu-memory 40
       ongpu aws pick jax --gpus 4 --spot --all-regions
+      ongpu aws pick --lock requirements.txt
+      ongpu aws pick --image trainer.tar --gpu-memory 20
       ongpu aws pick tensorflow==1.9.0 --instance g2.2xlarge
     """
     asked = PickOptions(**given)
     common.exclusive(region=asked.region, all_regions=asked.all_regions)
-    report, rows, rentable = pick_instances(asked)
+    if sum(map(bool, [asked.specs or asked.files, asked.lock, asked.image])) > 1:
+        raise click.UsageError("packages, --lock and --image cannot be used together")
+    if (asked.extras or asked.python_version) and not asked.lock:
+        raise click.UsageError("--with and --python-version need --lock")
+    if asked.python is not None and not asked.image:
+        raise click.UsageError("--python needs --image")
+    if asked.image:
+        common.interrupt_on_termination()  # so that a fetched copy is removed
+    report, rows, rentable, can_bench = pick_instances(asked)
     text = pick_text(report, rows, every_size, named_type=bool(asked.instance))
     if rentable:
-        text += common.next_step(report, "to see what a run would cost", *_dry_run_arguments(asked))
+        text += common.next_step(report, "to see what a run would cost", *_dry_run_arguments(asked, can_bench))
     common.finish(report, as_json, text)
 
 
-def _dry_run_arguments(asked: PickOptions) -> list[str]:
+def _dry_run_arguments(asked: PickOptions, can_bench: bool) -> list[str]:
     """Return the arguments of an `aws run` for the same request."""
     same_options = as_flags(
         instance=asked.instance,
@@ -52,4 +70,5 @@ def _dry_run_arguments(asked: PickOptions) -> list[str]:
         region=asked.region,
         profile=asked.profile,
     )
-    return ["aws", "run", *asked.specs, *(f"-r{file}" for file in asked.files), *same_options, "--bench", "--dry-run"]
+    job = ["--bench", "--dry-run"] if can_bench else ["--dry-run", "--", "python", "train.py"]
+    return ["aws", "run", *asked.specs, *(f"-r{file}" for file in asked.files), *same_options, *job]

@@ -1,17 +1,17 @@
-"""`ongpu aws pick`: the instance types that a build runs on, cheapest first."""
+"""`ongpu aws pick`: the instance types that a build, a lock file or an image runs on, cheapest first."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ongpu.aws import offerings, pick
+from ongpu.aws import benchmark, offerings, pick, spelling
 from ongpu.aws.account import Account, account_if_any
 from ongpu.aws.errors import CloudError
 from ongpu.aws.offerings import Offering, Offerings
-from ongpu.aws.pick import Candidate, InstanceNeeds
+from ongpu.aws.pick import Candidate, FixedSoftware, InstanceNeeds
 from ongpu.catalog import instances
 from ongpu.frameworks import DEFAULT
-from ongpu.install.request import parse
+from ongpu.install.request import Request, parse
 from ongpu.model.aws import FittingInstance, OtherInstance, PickResult, PickRow
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding, Remedy
@@ -30,12 +30,20 @@ class PickOptions(NamedTuple):
     spot: bool = False
     offline: bool = False
     profile: str | None = None
+    # In place of specs, as for `doctor`
+    lock: Path | None = None
+    extras: Sequence[str] = ()
+    python_version: str | None = None
+    image: str | None = None
+    platform: str | None = None
+    python: str | None = None  # inside the image
 
 
 class PickOutcome(NamedTuple):
     report: PickResult
     rows: list[PickRow]  # one for each of `report.instances`
     rentable: bool  # `aws run` can take the same options, and needs nothing more
+    can_bench: bool  # and so can `aws run --bench`
 
 
 class _Source(NamedTuple):
@@ -48,32 +56,53 @@ class _Source(NamedTuple):
 
 def pick_instances(options: PickOptions) -> PickOutcome:
     """Return the types that fit and those that do not: from the account if there is one, else from ongpu's table."""
-    if not options.specs and not options.files:
-        raise InputError("nothing to pick for", f"Name a framework, as in `ongpu aws pick {DEFAULT.name}`.")
-    needs = InstanceNeeds(parse(list(options.specs), list(options.files)), options.gpus, options.gpu_memory)
+    if options.instance is not None:
+        spelling.require_type_name(options.instance)
+    software = _software(options)
+    needs = InstanceNeeds(software, options.gpus, options.gpu_memory)
     source = _source(options)
     candidates = pick.judge(needs, source.found.offers)
-    fitting = [candidate for candidate in candidates if candidate.plan]
+    fitting = [candidate for candidate in candidates if candidate.fits]
     if options.instance:
         findings, unknown = _judge_named(options.instance, needs, candidates, source.where)
     else:
-        finding = pick.nothing_fits(candidates, source.where)
+        finding = pick.nothing_fits(needs, candidates, source.where)
         findings = [finding] if finding else []
-        unknown = [] if fitting else pick.unknowns(candidates)
+        unknown = [] if fitting or finding else pick.unknowns(candidates)
+    if unknown and (suggestion := spelling.similar_package(options.specs)):
+        unknown[0] += f". {suggestion}"
     findings += pick.over_quota(fitting, options.profile)
     rows = [_row(candidate) for candidate in fitting]
     named = instances.by_name(options.instance) if options.instance else None
+    context = [software.context] if isinstance(software, FixedSoftware) else []
     report = PickResult(
         findings,
         unknown,
-        [*source.context, *(f"Unread: {gap}" for gap in source.found.gaps)],
+        [*context, *source.context, *(f"Unread: {gap}" for gap in source.found.gaps)],
         instances=[row.instance for row in rows],
-        others=[_other(candidate) for candidate in candidates if not candidate.plan],
+        others=[_other(candidate) for candidate in candidates if not candidate.fits],
         successor=instances.successor(named).name if named and named.retired else None,
         catalogue_date=instances.table().date,
     )
-    cheapest = fitting[0].plan if fitting else None
-    return PickOutcome(report, rows, rentable=cheapest is not None and not cheapest.parts.manual and not findings)
+    if isinstance(software, FixedSoftware) or not fitting or findings or fitting[0].judged.by_hand:
+        return PickOutcome(report, rows, rentable=False, can_bench=False)
+    return PickOutcome(report, rows, rentable=True, can_bench=not benchmark.why_not(software))
+
+
+def _software(options: PickOptions) -> Request | FixedSoftware:
+    if options.lock or options.image:
+        from ongpu.workflows.aws import software  # slow to import, and specs do without
+
+        if options.lock:
+            return software.of_lock(options.lock, options.extras, options.python_version)
+        assert options.image
+        return software.of_image(options.image, options.platform, options.python)
+    if not options.specs and not options.files:
+        hint = f"Name a framework, as in `ongpu aws pick {DEFAULT.name}`, or give `--lock` or `--image`."
+        raise InputError("nothing to pick for", hint)
+    request = parse(list(options.specs), list(options.files))
+    spelling.require_no_slip(options.specs, request)
+    return request
 
 
 def _source(options: PickOptions) -> _Source:
@@ -119,26 +148,26 @@ def _judge_named(
 ) -> tuple[list[Finding], list[str]]:
     """Return the findings about the type that the user named, and what is unknown about it."""
     if candidates:
-        fits = any(candidate.plan for candidate in candidates)
+        fits = any(candidate.fits for candidate in candidates)
         return pick.about_one(needs, candidates[0]), [] if fits else pick.unknowns(candidates)
     if instances.lacks_gpu(instance):
         remedy = Remedy("Leave `--instance` out, to see the types that have one.")
         return [Finding("no-gpu", "error", f"{instance} has no NVIDIA GPU", [], remedy)], []
     if instances.by_name(instance):
         return [offerings.not_offered(instance, where)], []
-    return [], [f"the type {instance} is unknown: there is none of that name with an NVIDIA card {where}"]
+    return [], [offerings.unknown_type(instance, where)]
 
 
 def _row(candidate: Candidate) -> PickRow:
-    assert candidate.plan
-    offering = candidate.offering
-    instance = FittingInstance(**_facts(offering), packages=candidate.plan.parts.wheels, notes=candidate.notes)
+    offering, judged = candidate
+    instance = FittingInstance(**_facts(offering), packages=list(judged.packages), notes=candidate.notes)
     dated = bool(offering.region) and not offering.live_price and offering.usd_per_hour == offering.on_demand
-    return PickRow(instance, candidate.builds, offering.type.fraction, dated)
+    return PickRow(instance, judged.builds, offering.type.fraction, dated)
 
 
 def _other(candidate: Candidate) -> OtherInstance:
-    return OtherInstance(**_facts(candidate.offering), unknown=candidate.outcome == "unknown", why=candidate.why)
+    offering, judged = candidate
+    return OtherInstance(**_facts(offering), unknown=judged.outcome == "unknown", why=judged.why)
 
 
 def _facts(offering: Offering) -> dict[str, Any]:

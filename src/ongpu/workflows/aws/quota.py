@@ -39,12 +39,11 @@ def check_quota(options: QuotaOptions, planned: Callable[[str], None], consent: 
     if options.request and not options.instance:
         raise InputError("`--request` needs a type to ask for", "Add one, as in `--instance g5.xlarge`.")
     pools = [pool for pool in quotas.POOLS if pool.spot or not options.spot]
-    if options.instance:
+    if options.instance is not None:
         offerings.require_rentable(options.instance)
         pool = quotas.pool_of(options.instance, options.spot)
         if not pool:
-            kind = "spot quota" if options.spot else "quota"
-            return QuotaResult(unknown=[f"ongpu does not know which {kind} {options.instance} counts against"])
+            return QuotaResult(unknown=[offerings.unknown_type(options.instance, "in ongpu's table")])
         pools = [pool]
     try:
         account = Account(options.profile, options.region)
@@ -96,7 +95,7 @@ def _judge(states: list[_QuotaState], instance: str, options: QuotaOptions) -> R
         return Report([finding])
     where = listed(state.quota.region for state in states)
     if not instances.by_name(instance):
-        return Report(unknown=[f"there is no {instance} with an NVIDIA card in {where}, or in ongpu's table"])
+        return Report(unknown=[offerings.unknown_type(instance, f"in {where}, or in ongpu's table")])
     return Report([offerings.not_offered(instance, f"in {where}")])
 
 

@@ -64,7 +64,7 @@ def run_plan(
             f"Launch {image_name} with an encrypted disk and IMDSv2",
             f"Have it stop itself after {config.max_hours:g} hours{config.or_when_idle}",
             f"Wait for ssh, verify the host key, and copy ongpu and {files} from {files.top}",
-            *_job_steps(job, launch.candidate.builds),
+            *_job_steps(job, launch.candidate.judged.builds),
             f"Fetch {listed(job.fetch) or 'all that it wrote in the project'} into a new folder in {out}",
             "Leave the instance up" if keep else "Terminate the instance, and remove its disk, key and security group",
         ],

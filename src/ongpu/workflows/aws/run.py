@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from ongpu import extras
-from ongpu.aws import access, inventory, launch, offerings, project, waiting
+from ongpu.aws import access, benchmark, inventory, launch, offerings, pick, project, spelling, waiting
 from ongpu.aws.account import Account, account_if_any
 from ongpu.aws.errors import CloudError
 from ongpu.aws.launch_plan import LaunchOptions, LaunchPlan, plan_launch
@@ -97,7 +97,6 @@ def run_on_aws(options: AwsRunOptions, observer: AwsRunObserver, consent: Consen
 
 def _run_in(account: Account, run: _CheckedRun, observer: AwsRunObserver, consent: Consent) -> AwsRunOutcome:
     options = run.options
-    also_up = [resources.id for resources in inventory.find(account) if resources.instances]
     record, has_instance = (None, False) if options.new else _unfinished(account, run)
     if record and has_instance:
         return _resume(account, record, run, observer, consent)
@@ -107,6 +106,7 @@ def _run_in(account: Account, run: _CheckedRun, observer: AwsRunObserver, consen
     networks = run.allow
     if not networks and not options.dry_run:
         networks = [access.own_address()]
+    also_up = [resources.id for resources in inventory.find(account) if resources.instances]
     report = _quote(run, launch_plan, networks, f"Account: {account.owner}", also_up)
     if options.dry_run:
         return AwsRunOutcome(report)
@@ -122,7 +122,11 @@ def _check(options: AwsRunOptions) -> _CheckedRun:
     """Return the checked options. Whatever can fail on this machine must do so before anything is spent."""
     _require_consistent(options)
     job = _job(options)
-    needs = InstanceNeeds(parse(list(options.specs), list(options.files)), options.gpus, options.gpu_memory)
+    request = parse(list(options.specs), list(options.files))
+    spelling.require_no_slip(options.specs, request)
+    if options.bench and (reason := benchmark.why_not(request)):
+        raise InputError(reason, f"It trains with {benchmark.trainers()}. Name one as well, or leave `--bench` out.")
+    needs = InstanceNeeds(request, options.gpus, options.gpu_memory)
     allow = list(map(access.network, options.allow))
     out = Path(os.path.expanduser(options.out)).absolute()
     msgspec.json.encode([job, str(out)])  # raises for what the record could not hold
@@ -149,7 +153,7 @@ def _require_consistent(options: AwsRunOptions) -> None:
         raise InputError("--quick needs --bench")
     if options.idle_minutes and options.idle_minutes * 60 < max(options.grace, _LEAST_IDLE_SECONDS):
         raise InputError("--idle-minutes is too short", "Give 0, or at least 5 and no less than --grace.")
-    if options.instance:
+    if options.instance is not None:
         offerings.require_rentable(options.instance)
 
 
@@ -188,8 +192,7 @@ def _quote(
     context = [account_line, *quote.cost_lines(launch_plan)]
     if also_up:
         context.append(f"Also up: {listed(also_up)}; see `ongpu aws list`")
-    candidate = launch_plan.candidate
-    unknown = [candidate.why] if candidate.outcome == "unknown" else []
+    unknown = pick.unknowns([launch_plan.candidate])
     plan = quote.run_plan(launch_plan, run.job, run.files, networks, run.out, run.options.keep)
     return AwsRunResult(launch_plan.warnings, unknown, context, plan=plan)
 
