@@ -21,6 +21,7 @@ HERE = owners.local_user()
         (f"{ROLE}ml/ann", f"{ROLE}web/ann", HERE, "other"),
         (f"{ROLE}AWSReservedSSO_ML_1a/ann@x.org", f"{ROLE}AWSReservedSSO_ML_2b/ann@x.org", "elsewhere", "mine"),
         (f"{ROLE}AWSReservedSSO_ML_1a/ann@x.org", f"{ROLE}AWSReservedSSO_ML_1a/bob@x.org", None, "other"),
+        (f"{ROLE}AWSReservedSSO_ML_1a/ann@x.org", f"{ROLE}AWSReservedSSO_ML_1a/ann@old.org", HERE, "mine"),
         (f"{USER}ann", f"{USER}ann", "elsewhere", "mine"),
         (f"{USER}ann", f"{USER}bob", HERE, "other"),
         (f"{ROLE}ml/ann", None, None, "other"),

@@ -26,10 +26,12 @@ def ownership(caller: str, owner: str | None, started_by: str | None) -> Ownersh
     if not ours or not theirs:
         return "mine" if caller == owner else "other"
     (our_role, our_name, our_session), (their_role, their_name, their_session) = ours.groups(), theirs.groups()
+    if our_role == their_role and started_by == local_user():
+        return "mine"
     if our_name.startswith(_SSO_ROLE) and their_name.startswith(_SSO_ROLE):
         return "mine" if our_session == their_session else "other"
     if our_role != their_role:
         return "other"
     # Any other session's name proves little: boto3 makes a new one at each login, and a team may share one.
-    is_same_person = started_by == local_user() if started_by else our_session == their_session
-    return "mine" if is_same_person else "same role"
+    # It is all that there is to go by for an old run.
+    return "mine" if not started_by and our_session == their_session else "same role"

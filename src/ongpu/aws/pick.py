@@ -112,7 +112,7 @@ def _suitability(software: Request | FixedSoftware, row: InstanceType) -> Suitab
     if unknown_build := _beyond_catalogue(software):
         return Suitability("unknown", unknown_build)
     if not row.capability:
-        return Suitability("unknown", f"The {row.gpu} is newer than ongpu's table of cards")
+        return _unknown_card(row)
     platform = platform_for(row)
     plan, findings = make_plan(software, platform, None, _IMAGE_PYTHON)
     if not plan:
@@ -132,6 +132,10 @@ def _suitability(software: Request | FixedSoftware, row: InstanceType) -> Suitab
     )
 
 
+def _unknown_card(row: InstanceType) -> Suitability:
+    return Suitability("unknown", f"The {row.gpu} is newer than ongpu's table of cards")
+
+
 def _by_doctor(verdict: DoctorVerdict, row: InstanceType) -> Suitability:
     """Return doctor's verdict on one type, in words that hold for every type with the same card and processor."""
 
@@ -144,7 +148,9 @@ def _by_doctor(verdict: DoctorVerdict, row: InstanceType) -> Suitability:
         return Suitability("misfit", findings[0].summary, findings)
     if diagnosis.verdict == "unknown":
         if row.own_image:
-            return Suitability("unknown", f"Its driver is unknown, since {row.own_image}")
+            return Suitability("unknown", f"The driver is unknown without the Base AMI: {row.own_image}")
+        if not row.capability:
+            return _unknown_card(row)
         return Suitability("unknown", general(diagnosis.unknown[0]))
     warnings = tuple(found for found in findings if found.severity == "warning")
     return Suitability(
@@ -182,9 +188,15 @@ def nothing_fits(needs: InstanceNeeds, candidates: list[Candidate], where: str) 
     remedy = Remedy("Ask for fewer or smaller cards, another release, or another region.")
     if not misfits:
         return Finding("no-gpu", "error", summary, [], remedy)
-    nearest = min(misfits, key=lambda one: one.judged.findings[0].code == "unsupported-platform")
+    nearest = min(misfits, key=_unusualness)
     remedy = _ask_doctor(needs, nearest.offering.type) or remedy
     return Finding(nearest.judged.findings[0].code, "error", summary, [], remedy)
+
+
+def _unusualness(misfit: Candidate) -> tuple[bool, bool, bool]:
+    """Return a key that puts first the type whose cause says most about the software."""
+    row = misfit.offering.type
+    return misfit.judged.findings[0].code == "unsupported-platform", row.machine != "x86_64", bool(row.own_image)
 
 
 def _ask_doctor(needs: InstanceNeeds, row: InstanceType) -> Remedy | None:

@@ -72,12 +72,13 @@ def start_again(account: Account, record: Ec2Run, say: Callable[[str], None]) ->
 
 def launch_copy(account: Account, record: Ec2Run, instance: Json, say: Callable[[str], None]) -> None:
     """Launch an ordinary instance, in any zone, from a copy of the disk. The run goes on with that one."""
-    image_id = _copy_of_disk(account, record, instance, say)
+    copy = _copy_of_disk(account, record, instance, say)
+    disks = {disk["DeviceName"]: disk["Ebs"]["VolumeSize"] for disk in copy["BlockDeviceMappings"] if "Ebs" in disk}
+    image = replace(record.config.image, id=copy["ImageId"], disks=disks)
     group = launch.security_group(account, record)
     refusal = None
     for name in ORDINARY_TYPES[instance["Architecture"]]:
         for subnet in record.config.subnets:
-            image = replace(record.config.image, id=image_id)
             config = replace(record.config, instance_type=name, spot=False, image=image)
             token = f"{record.name}-copy-{new_id()}"
             try:
@@ -151,8 +152,8 @@ def _start(account: Account, record: Ec2Run) -> CloudError | None:
     return None
 
 
-def _copy_of_disk(account: Account, record: Ec2Run, instance: Json, say: Callable[[str], None]) -> str:
-    """Return the ID of an image of the instance, once that can be launched."""
+def _copy_of_disk(account: Account, record: Ec2Run, instance: Json, say: Callable[[str], None]) -> Json:
+    """Return an image of the instance, once that can be launched."""
     # With the time of the last start in its name, an earlier attempt's image is taken only if the disk is unchanged.
     name = f"{record.name}-{instance['InstanceId']}-{instance['LaunchTime']:%Y%m%d%H%M%S}"
 
@@ -173,7 +174,7 @@ def _copy_of_disk(account: Account, record: Ec2Run, instance: Json, say: Callabl
     for _ in waiting.attempts(waiting.limit()):
         image = described()
         if image and image["State"] == "available":
-            return str(image["ImageId"])
+            return image
         if image and image["State"] in ("invalid", "failed", "error"):
             inventory.delete_image(account, image)  # so that the next attempt makes another
             raise cloud_error("aws-failed", f"The copy of the disk ended in the state `{image['State']}`", "")

@@ -1,5 +1,6 @@
 """Slips in the names that `ongpu aws` is given. A package or a type that is merely unknown is no error."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from ongpu.catalog import instances
 from ongpu.frameworks import FRAMEWORKS, KNOWN, canonical, likely_meant, module_of
 from ongpu.install.request import Request, requirement_name
 from ongpu.model.errors import InputError
-from ongpu.model.words import closest, did_you_mean
+from ongpu.model.words import closest
 
 _TYPE = re.compile(r"[a-z][a-z0-9-]{0,30}\.(nano|micro|small|medium|large|\d*xlarge|metal[a-z0-9-]{0,20})")
 
@@ -21,9 +22,11 @@ def require_type_name(name: str) -> None:
 
 def similar_type(name: str) -> str:
     """Return a question that suggests a type for a slip, for a family or for a card; or ""."""
-    rows = sorted(instances.table().types, key=lambda row: -(instances.usd_per_hour(row.name) or 1e9))
+    # The cheapest comes last, so that it stands for its card and its family.
+    rows = sorted(instances.table().types, key=lambda row: -(instances.usd_per_hour(row.name) or math.inf))
     spellings = {spelling: row.name for row in rows for spelling in (row.gpu, instances.family(row.name), row.name)}
-    return did_you_mean(name, spellings)
+    match = closest(name, spellings)
+    return f"Did you mean `{spellings[match]}`?" if match else ""
 
 
 def require_no_slip(specs: Sequence[str], request: Request) -> None:

@@ -31,7 +31,8 @@ _PIXI_NEEDS_CUDA = "note: pixi takes most of conda's CUDA builds only where `[sy
 def doctor_lock(options: DoctorOptions, path: Path, extras: Sequence[str], python: str | None) -> Examination:
     """Return what doctor would find once the lock is installed, with these extras and groups or this environment."""
     lock, machine = open_lock(path), machine_for(list(options.gpus), options.driver)
-    has_no_gpu = any(finding.code in ("no-gpu", "unsupported-platform") for finding in machine_findings(machine))
+    faults = [] if machine.driver.assumed else machine_findings(machine)
+    has_no_gpu = any(finding.code in ("no-gpu", "unsupported-platform") for finding in faults)
     if has_no_gpu:
         machine = replace(machine, driver=Driver(assumed=True))
     installs = Installs(lock, _as_installed_on(machine), python, options.framework, options.redact)
