@@ -1,14 +1,20 @@
 """Reaching a host through a real sshd, and putting ongpu there."""
 
+import importlib.metadata
 import json
+import re
 import shutil
 import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+import ongpu
 from ongpu.model.errors import InputError
 from ongpu.remote import bootstrap, wheels
 from ongpu.remote.ssh import Ssh, shell_line
@@ -43,6 +49,10 @@ def test_arguments_stay_text_in_any_login_shell(shell, words, tmp_path):
     line = shell_line([sys.executable, "-Sc", "import json, sys; print(json.dumps(sys.argv[1:]))", *words])
     env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
     assert json.loads(subprocess.check_output([shell, "-c", line], cwd=tmp_path, env=env)) == words
+
+
+def test_no_backslash_is_one_that_git_for_windows_ssh_would_take_for_an_escape():
+    assert not re.search(r"""\\[\\"']""", shell_line(AWKWARD) + shell_line(['{"a": "\\""}']))
 
 
 @pytest.mark.parametrize("name", ["-oProxyCommand=x", "me@-x", "a;b", "$(x)", "a b", "a\nb", ""])
@@ -86,6 +96,20 @@ def test_without_a_python_to_bring_it_says_what_is_needed(sshd, tmp_path, monkey
     sshd.add("a", {"PATH": tools(tmp_path / "tools")})
     with pytest.raises(HostError, match=r"has no Python, and ongpu needs 3\.10 or newer.*`setup` extra"):
         bootstrap.install(Ssh("a", sshd.options))
+
+
+def test_a_host_gets_every_file_of_ongpu_and_can_import_all_that_it_depends_on(sshd):
+    sshd.add("a")
+    *_, home, _ = bootstrap.install(Ssh("a", sshd.options))
+    source = Path(ongpu.__file__).parent
+    own = [path.relative_to(source) for path in source.rglob("*.*") if path.suffix != ".pyc"]
+    assert Path("workers/trials/run_xgboost.py") in own
+    assert [path for path in own if not Path(home, "ongpu", path).exists()] == []
+    there = {canonicalize_name(found.name) for found in importlib.metadata.distributions(path=[home])}
+    needs = map(Requirement, importlib.metadata.requires("ongpu"))
+    assert {need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})} <= there
+    imports = "import sys; sys.path.insert(0, sys.argv[1]); import hyperscan, jiter, psutil, pynvml, ongpu.logs.reading"
+    subprocess.run([sys.executable, "-I", "-S", "-c", imports, home], check=True)
 
 
 def test_compiled_files_go_only_where_they_run():

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import sys
 from unittest.mock import Mock
 
 import msgspec
@@ -10,53 +11,25 @@ import pytest
 from click import unstyle
 
 from ongpu.diagnosis import diagnose
-from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding, Remedy, Report
 from ongpu.model.fleet import HostAnswer, HostReport, Selection
 from ongpu.model.snapshot import Answer as DriverAnswer
 from ongpu.model.snapshot import Driver, PciCard
 from ongpu.probe.machine import assuming
-from ongpu.remote import bootstrap, hidden_gpus, ray, slurm
+from ongpu.remote import bootstrap, hidden_gpus, ray
 from ongpu.remote.fleet import combined
+from ongpu.remote.hostlist import names_in
 from ongpu.remote.node import Node
 from ongpu.remote.remedies import from_here
-from ongpu.remote.selection import names_in, read_hosts
 from ongpu.remote.tasks import CommandTask, SnapshotTask
 from ongpu.render.fleet import fleet_text, folded
+from ongpu.render.text import command_line
 from ongpu.store import load
 from ongpu.workflows.hosts import ask_nodes
 from tests.support.binaries import FIXTURES
 
 STORED = FIXTURES / "snapshot-v1-story-1.json"
 SNAPSHOT = load(io.BytesIO(STORED.read_bytes()), "stored")[0].snapshot
-
-
-def hosts_file(data):
-    file = io.BytesIO(data)
-    file.name = "hosts"
-    return read_hosts(file)
-
-
-@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_hosts_files_as_people_save_them(encoding, end):
-    text = end.join(["# rack", "a slots=8", "", " me@b, c  # new", "g[08-10]"])
-    assert hosts_file(text.encode(encoding)) == ["a", "me@b", "c", "g08", "g09", "g10"]
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"", "no host"),
-        (b"a\n-oX\n", "line 2"),
-        (b"a;b", "not a host name"),
-        (b"g[9-1]", "backwards"),
-        (b"[gpu]", "not a"),
-    ],
-)
-def test_a_bad_hosts_file_says_why(data, words):
-    with pytest.raises(InputError, match=words):
-        hosts_file(data)
 
 
 def test_folded_names_read_back():
@@ -230,12 +203,21 @@ def test_verify_without_a_gpu_from_the_scheduler_is_unknown():
     assert hidden_gpus.without_scheduler_faults(report, Node(Scripted()), False).verdict == "problem"
 
 
-@pytest.mark.parametrize(("text", "count"), [("(null)", 0), ("gpu:8(S:0,1)", 8), ("gpu:a100:4,gpu:t4:2,shard:9", 6)])
-def test_slurms_count_of_gpus(text, count):
-    assert slurm.gpu_count(text) == count
+def test_a_ray_without_its_client_says_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text("raise ValueError('Ray Client requires pip package `ray[client]`.')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(ray, "_python_with_ray", lambda: sys.executable)
+    with ray.nodes("ray://127.0.0.1:1", [], 0, 30) as (head,):
+        assert "needs `ray[client]`" in head.settled.findings[0].remedy.text
 
 
 def test_rays_past_nodes_count_only_if_they_were_lost():
     rows = [("a", "1", True, 0), ("a", "1", False, 2), ("idle", "2", False, 4), ("lost", "3", False, 2)]
     members = [ray.RayMember(f"id{name}", name, f"10.0.0.{last}", alive, 1, death) for name, last, alive, death in rows]
     assert {name: member.alive for name, member in ray.by_name(members).items()} == {"a": True, "lost": False}
+
+
+def test_a_command_for_the_hosts_shell_is_quoted_so_that_windows_shells_pass_it_on():
+    remedy = Remedy("Install.", [["pip", "install", "x<2"]])
+    moved = from_here(Report([Finding("no-gpu", "error", "", [], remedy)]), ["a"], Selection(["a"])).findings[0]
+    assert command_line(moved.remedy.commands[0]) == "ssh -t a pip install \"'x<2'\""

@@ -64,14 +64,28 @@ def _command(request: AgentRequest) -> None:
         options = [f"{option}={inputs / name}" for option, name in request.inputs if option]
         if request.output:
             options.append(f"{request.output}={records}")
-        _run([request.command, "--json", *options, *request.arguments], request.beat)
+        draft = _Draft(records / request.draft if request.draft else None)
+        _run([request.command, "--json", *options, *request.arguments], request.beat, draft)
         for path in sorted(path for path in records.rglob("*") if path.is_file()):
             data = path.read_bytes()
             for start in range(0, len(data) or 1, _PIECE):
                 say("file", FilePiece(path.relative_to(records).as_posix(), data[start : start + _PIECE]))
 
 
-def _run(arguments: list[str], beat: float) -> None:
+class _Draft:
+    """The report so far, which the command keeps in a file. It is sent as it grows, in case of a cut."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._sent = path, b""
+
+    def send_if_changed(self) -> None:
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            if self._path and (data := self._path.read_bytes()) != self._sent:
+                self._sent = data
+                say("draft", msgspec.json.decode(data))
+
+
+def _run(arguments: list[str], beat: float, draft: _Draft) -> None:
     """Run a command in a child, which can be stopped. Each sign of life also finds out whether anyone listens."""
     from ongpu.remote.bootstrap import start_argv
 
@@ -81,6 +95,7 @@ def _run(arguments: list[str], beat: float) -> None:
     with through(command, b"", events.put, stop=signal.SIGINT):
         while True:
             if time.monotonic() >= due:
+                draft.send_if_changed()
                 say("beat")
                 due = time.monotonic() + beat
             with contextlib.suppress(queue.Empty):
@@ -91,8 +106,10 @@ def _run(arguments: list[str], beat: float) -> None:
                     out += event[1]
                     continue
                 *lines, err = (err + event[1]).split(b"\n")
+                draft.send_if_changed()  # before the words that tell of it
                 for line in lines:
                     say("said", line.decode(errors="replace"))
+    draft.send_if_changed()
     say("code", event[1])
     with contextlib.suppress(msgspec.DecodeError):
         say("refused" if event[1] == _REFUSED else "report", msgspec.json.decode(out))

@@ -11,9 +11,11 @@ import pytest
 from tests.support import namespace as namespaces
 from tests.support import ray, slurm
 from tests.support.environments import MODERN, Environment
+from tests.support.fleet import NARROW_THIRD_CARD, assert_new_abilities, slow_card
 from tests.support.machine import Machine
 from tests.support.namespace import until
 from tests.support.stacks import stack
+from tests.support.training import bench, with_cupy, write_idx
 
 pytestmark = pytest.mark.stacks
 ONGPU = Path(sys.executable).with_name("ongpu")
@@ -63,7 +65,8 @@ def machines(tmp_path_factory, driver):
 def cluster(namespace, machines, tmp_path_factory):
     if reason := namespaces.missing(*slurm.PROGRAMS):
         pytest.skip(reason)
-    nodes = machines("gpu1", "gpu2", "gpu3", "caged", "cpu", "dead", "drained", "hung")
+    nodes = machines("gpu1", "gpu2", "gpu3", "caged", "cpu", "dead", "drained", "hung", "sick")
+    nodes["sick"].set(**NARROW_THIRD_CARD)
     for name in ("gpu1", "gpu2"):
         nodes[name].gpu("H100", "H100")
     nodes["gpu3"].gpu("H100", "H100", driver="535.104.05")
@@ -92,6 +95,7 @@ def test_slurm_names_the_odd_node_beside_dead_and_hung_ones(login, cuda13):
     assert by_host(report) == {
         "gpu1": "ready", "gpu2": "ready", "gpu3": ["driver-too-old"], "caged": "unknown", "cpu": ["no-gpu"],
         "dead": ["host-unreachable"], "drained": ["host-unreachable"], "hung": ["host-unreachable"],
+        "sick": ["gpu-degraded"],
     }  # fmt: skip
     rows = {row["host"]: row for row in report["hosts"]}
     assert rows["cpu"]["verdict"] == "ready" and "bad fan" in json.dumps(rows["drained"])
@@ -106,6 +110,60 @@ def test_slurm_partition_node_list_and_allocation(login, cuda13):
     assert done.returncode == 2 and "no node gpu4" in done.stderr
     inside = login.run("salloc", "-w", "gpu2", ONGPU, "doctor", "--slurm", "--python", cuda13, "--json")
     assert by_host(json.loads(inside.stdout)) == {"gpu2": "ready"}
+
+
+def last_job(cluster):
+    return cluster.run("scontrol", "--oneliner", "--details", "show", "job").splitlines()[-1]
+
+
+def test_a_job_has_the_sites_options_and_its_remedy_repeats_them(login, cluster, cuda13):
+    site = ["--account", "lab", "--constraint", "gpu3&even", "--time", "0:07:00", "--mem", "1G", "--cpus-per-task", "2"]
+    report = login.doctor(cuda13, "--slurm", *site, "--gres", "gpu:h100:1")
+    assert by_host(report) == {"gpu3": ["driver-too-old"]}, report.text
+    wanted = (
+        "Account=lab Features=gpu3&even TimeLimit=00:07:00 MinMemoryNode=1G CPUs/Task=2 TresPerNode=gres:gpu:h100:1"
+    )
+    assert set(wanted.split()) <= set(last_job(cluster).split())
+    (command,) = report["findings"][0]["remedy"]["commands"]
+    assert command[command.index("--slurm") + 1 :] == [*site, "--gpus-per-node", "h100:1", "--nodes", "gpu3"]
+
+
+def test_a_long_job_stays_within_its_partitions_limits(login, cluster, cuda13):
+    where = ["--python", cuda13, "--slurm", "--partition", "short", "--nodes", "gpu1"]
+    assert login.report("verify", *where)["trials"]
+    assert {"TimeLimit=00:10:00", "MinMemoryNode=700M"} <= set(last_job(cluster).split())
+    done = login.ongpu("verify", *where, "--time", "11")
+    assert done.returncode == 2 and "over the limit of the partition `short`, 10:00" in done.stderr
+
+
+def test_a_reservation_selects_its_nodes_even_for_maintenance(login, cluster, cuda13):
+    reservation = ["ReservationName=repair", "StartTime=now", "Duration=5", "Users=root", "Nodes=gpu1", "Flags=MAINT"]
+    cluster.run("scontrol", "create", "reservation", *reservation)
+    try:
+        assert by_host(login.doctor(cuda13, "--slurm", "--reservation", "repair")) == {"gpu1": "ready"}
+        assert "no reservation `other`" in login.ongpu("doctor", "--slurm", "--reservation", "other").stderr
+    finally:
+        cluster.run("scontrol", "delete", "ReservationName=repair")
+
+
+def test_another_jobs_variables_do_not_reach_ours(login, cuda13):
+    verify = [ONGPU, "verify", "--slurm", "--python", cuda13, "--json", "--host-timeout", "20"]
+    for gpus in (["--gpus=4"], ["--gpus-per-task=1", "--ntasks-per-node=2"]):
+        inside = json.loads(login.run("salloc", "-N2", "-w", "gpu[1-2]", *gpus, *verify).stdout)
+        assert [len(row.get("trials", ())) for row in inside["hosts"]] == [2, 2], inside["findings"]
+    login.set(SLURM_GPUS=16, SLURM_LABELIO=1, SLURM_NTASKS_PER_NODE=8)
+    assert by_host(login.doctor(cuda13, "--slurm", "--nodes", "gpu1")) == {"gpu1": "ready"}
+
+
+def test_health_libraries_and_strict_through_slurm(login, tmp_path):
+    assert_new_abilities(login, tmp_path, "--slurm", "--nodes", "sick")
+
+
+def test_bench_names_the_slow_card_of_a_slurm_cluster(login, env):
+    login.set(**slow_card("(os.getenv('SLURMD_NODENAME'), os.getenv('CUDA_VISIBLE_DEVICES')) == ('gpu2', '1')"))
+    options = ["--python", with_cupy(env), "--data", write_idx(login.home / "digits"), "--device", "gpu", "--quick"]
+    report = bench(login, *options, "--slurm", "--partition", "pair")
+    assert len(report["runs"]) == 4 and report["summary"].endswith("gpu2's GPU 1 is slower than its like")
 
 
 def test_verify_runs_on_the_gpus_that_slurm_gave(login, cuda13):
@@ -135,6 +193,7 @@ def test_all_reduce_across_nodes_under_srun(login):
 @pytest.fixture(scope="module")
 def head(namespace, machines, short_folder):
     nodes = machines("head", "worker", "dead", "hung")
+    nodes["head"].set(**NARROW_THIRD_CARD)
     nodes["worker"].gpu("T4", driver="535.104.05")
     made = ray.Ray(namespace, stack("ray"), short_folder, {name: nodes[name].env for name in nodes})
     (dead := made.raylet("dead")).terminate()
@@ -146,10 +205,20 @@ def head(namespace, machines, short_folder):
 def test_ray_names_the_odd_node_beside_dead_and_hung_ones(head, namespace, tmp_path, cuda13):
     report = Client(tmp_path, namespace, head.env).doctor(cuda13, "--ray", ray.ADDRESS, "--host-timeout", "12")
     assert by_host(report) == {
-        "head": "ready", "worker": ["driver-too-old"], "dead": ["host-unreachable"], "hung": ["host-unreachable"],
+        "head": ["gpu-degraded"], "worker": ["driver-too-old"], "dead": ["host-unreachable"], "hung": ["host-unreachable"],
     }  # fmt: skip
     summaries = {row["host"]: row["findings"][0]["summary"] for row in report["hosts"] if row["findings"]}
     assert "is dead" in summaries["dead"] and "did not answer in 12 s" in summaries["hung"]
+
+
+def test_health_libraries_and_strict_through_ray(head, namespace, tmp_path):
+    assert_new_abilities(Client(tmp_path, namespace, head.env), tmp_path, "--ray", ray.ADDRESS, "--nodes", "head")
+
+
+def test_bench_gets_rays_gpu(head, namespace, tmp_path, env):
+    options = ["--python", with_cupy(env), "--data", write_idx(tmp_path / "digits"), "--device", "gpu", "--epochs", "1"]
+    report = bench(Client(tmp_path, namespace, head.env), *options, "--ray", ray.ADDRESS, "--nodes", "head")
+    assert [run["device"] for run in report["runs"]] == ["gpu:0"]
 
 
 def test_ray_client_examines_the_workers_own_python(head, namespace, tmp_path):

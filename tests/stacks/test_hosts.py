@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.environments import CU124, MODERN, Environment, toolkit
+from tests.support.fleet import NARROW_THIRD_CARD, assert_new_abilities, with_xgboost
 from tests.support.sshd import CHATTY, tools
 from tests.support.stacks import stack
 from tests.support.training import bench, write_idx
@@ -44,6 +45,25 @@ def test_a_fleet_with_an_odd_a_dead_and_a_hung_host(client, sshd, add_host, tmp_
     assert (there["summary"], there["evidence"]) == (local["summary"], local["evidence"])
     assert there["remedy"]["commands"] == [[*local["remedy"]["commands"][0], "--host", "gpu-17"]]
     assert not list(first.home.iterdir())
+
+
+def test_health_libraries_and_strict_through_ssh(client, add_host, tmp_path):
+    add_host("gpu-1", **NARROW_THIRD_CARD)
+    assert_new_abilities(client, tmp_path, "--host", "gpu-1")
+
+
+def test_a_saved_fleet_still_names_its_odd_card_and_judges_its_libraries(client, add_host, tmp_path):
+    for name, celsius in (("gpu-1", 33), ("gpu-2", 71), ("gpu-3", 36)):
+        add_host(name, SIM_GPU0=f"celsius={celsius}")
+    add_host("gpu-4", **NARROW_THIRD_CARD)
+    env = with_xgboost(Environment(tmp_path / "env"))
+    assert client.ongpu("snapshot", "--host", "gpu-[1-4]", "--python", env, "-o", "all.json").returncode == 0
+    report = client.report("doctor", "--from", "all.json")
+    assert [(card["host"], card["how"]) for card in report["odd_cards"]] == [("gpu-4", "narrower"), ("gpu-2", "hotter")]
+    assert {build["name"] for host in report["hosts"] for build in host["builds"]} == {"xgboost"}
+    shared = client.ongpu("doctor", "--from", "all.json", "--markdown", "--strict")
+    assert shared.returncode == 1 and "'s GPU 0 is hotter than its like" in shared.stdout
+    assert "gpu-2" not in shared.stdout
 
 
 def test_a_python_is_brought_and_the_hosts_own_is_examined(online, add_host, tmp_path):

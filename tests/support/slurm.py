@@ -64,15 +64,17 @@ class Slurm:
             GresTypes=gpu
         """.split()
         for index, (name, env) in enumerate(nodes.items()):
-            gpus = " Gres=gpu:2" * (name not in without)
+            gpus = " Gres=gpu:h100:2" * (name not in without)
             settings.append(f"NodeName={name} NodeAddr=127.0.0.1 Port={7001 + index} CPUs=4 RealMemory=2000{gpus}")
+            settings[-1] += f" Features={name},{'odd' if index % 2 else 'even'}"
             (folder / f"{name}.env").write_text("".join(f"export {key}={value}\n" for key, value in env.items()))
         first = ",".join(list(nodes)[:2])
-        settings += ["PartitionName=all Nodes=ALL Default=YES", f"PartitionName=pair Nodes={first}", ""]
+        settings += ["PartitionName=all Nodes=ALL Default=YES", f"PartitionName=pair Nodes={first}"]
+        settings += [f"PartitionName=short Nodes={first} MaxTime=10 MaxMemPerNode=700", ""]
         (folder / "slurm.conf").write_text("\n".join(settings))
         # Slurm wants a device file for each GPU, and never opens it.
         with_gpus = ",".join(name for name in nodes if name not in without)
-        devices = (f"NodeName={with_gpus} Name=gpu File=/dev/{name}\n" for name in ("null", "zero"))
+        devices = (f"NodeName={with_gpus} Name=gpu Type=h100 File=/dev/{name}\n" for name in ("null", "zero"))
         (folder / "gres.conf").write_text("".join(devices))
         (folder / "prolog").write_text(f'#!/bin/sh\nexec /bin/cat {shlex.quote(str(folder))}/"$SLURMD_NODENAME".env\n')
         (folder / "prolog").chmod(0o755)

@@ -25,6 +25,7 @@ from ongpu.probe.processor import Processor
 OUT_OF_MEMORY = ("out-of-memory", "host-out-of-memory")
 _QUICK_SECONDS = 22  # for all runs; the rest of 30 is for starting and for a last slow step
 _QUICK_LEAST, _QUICK_MOST = 0.5, 6.0  # seconds of training in one run
+_COMPARABLE = 2.0  # the least for telling one card from another
 
 
 class TrainingListener(Protocol):
@@ -66,7 +67,7 @@ class BenchSession:
 
     def devices(self, choice: TrainerChoice) -> list[Card | None]:
         """Return the devices to train on. A quick answer tries one card of each model."""
-        if not self.options.quick:
+        if not self.options.quick or self.options.every_card:
             return choice.devices
         first_of_model: dict[str | None, Card | None] = {}
         for card in choice.devices:
@@ -117,7 +118,8 @@ class BenchSession:
     def quick_seconds(self) -> float:
         """Return the seconds of training that the next quick run may take."""
         seconds = (self._deadline - time.monotonic()) / max(self._left, 1) - self._overhead
-        return min(max(seconds, _QUICK_LEAST), _QUICK_MOST)
+        least = _COMPARABLE if self.options.every_card else _QUICK_LEAST
+        return min(max(seconds, least), _QUICK_MOST)
 
     def failed(self, fault: Finding | None) -> None:
         if fault:

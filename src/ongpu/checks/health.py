@@ -22,7 +22,7 @@ SLOWDOWNS = {
     ),
     "hardware": ("its hardware protection", Remedy(f"Check its cooling and its power supply. {_HAND_BACK}")),
 }
-_NARROW = 2  # lanes
+NARROW = 2  # lanes
 
 
 def lost_remedy(system: Conventions) -> Remedy:
@@ -141,7 +141,7 @@ def _fabric(label: str, health: Health) -> Finding | None:
 
 def _narrow_link(label: str, health: Health) -> Finding | None:
     width, most = health.link_width, health.max_link_width
-    if not width or width > _NARROW:
+    if not width or width > NARROW:
         return None
     summary = f"{label} has a PCIe link of x{width}, so copies to and from it are slow"
     if most and most <= width:

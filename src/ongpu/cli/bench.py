@@ -59,6 +59,7 @@ def _trainers(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     metavar="SECONDS",
     help="The longest that a run may make no progress. Default: 900.",
 )
+@click.option("--every-card", is_flag=True, hidden=True)
 @common.json_option
 @hosts.options
 def command(tensorboard: bool, port: int, as_json: bool, remote: Selection | None, **given: Any) -> None:
@@ -114,7 +115,7 @@ def _on_hosts(options: BenchOptions, remote: Selection, as_json: bool) -> NoRetu
     from ongpu.render.text import command_line, plain
     from ongpu.workflows.bench_hosts import benchmark_hosts
 
-    report, folder, failed = benchmark_hosts(options, remote, HostProgress())
+    report, folder, failed, interrupted = benchmark_hosts(options, remote, HostProgress())
     if as_json:
         click.echo(common.json_bytes(report.to_dict()))
     else:
@@ -124,4 +125,6 @@ def _on_hosts(options: BenchOptions, remote: Selection, as_json: bool) -> NoRetu
         if len(report.hosts) > 1:
             saved += f"; `{command_line(['ongpu', 'compare', str(folder)])}` puts them side by side"
         common.show(plain(saved), err=True)
+    if interrupted:
+        sys.exit(_INTERRUPTED)
     sys.exit(1 if failed else 0)

@@ -43,6 +43,7 @@ class BenchOptions(NamedTuple):
     out: Path | None
     label: str | None
     timeout: float
+    every_card: bool = False  # also when quick, as a host is asked
 
 
 class Pace(NamedTuple):

@@ -2,12 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from ongpu.model.findings import Report
 from ongpu.model.snapshot import Snapshot
+
+
+class GpuRequest(NamedTuple):
+    number: int
+    kind: str = ""  # Slurm's type, such as a100
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.number}" if self.kind else str(self.number)
+
+
+class SlurmJob(NamedTuple):
+    """Each has the name and the spelling of srun's option."""
+
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    constraint: str | None = None
+    time: str | None = None
+    mem: str | None = None
+    cpus_per_task: str | None = None
 
 
 class Selection(NamedTuple):
@@ -16,9 +36,10 @@ class Selection(NamedTuple):
     partition: str | None = None
     ray: str | None = None
     nodes: str | None = None
-    gpus_per_node: int | None = None
+    gpus_per_node: GpuRequest | None = None
     parallel: int = 32
     limit: float = 60
+    job: SlurmJob = SlurmJob()
 
     @property
     def noun(self) -> str:
@@ -57,12 +78,25 @@ class HostGroup(NamedTuple):
     report: Report  # the first one's
 
 
+class OddCard(Struct, frozen=True):
+    """A card that differs from the others of its model. The figures are degrees, lanes, or samples a second."""
+
+    host: str
+    index: int | None
+    name: str
+    how: Literal["hotter", "narrower", "slower"]
+    value: float
+    usual: float
+    peers: int
+
+
 class FleetResult(Report, frozen=True, kw_only=True):
     """All hosts' answers, the odd ones first. Each remedy is as it would be typed on this machine."""
 
     summary: str
     groups: list[HostGroup]
     hosts: list[HostAnswer]
+    odd_cards: list[OddCard]
 
     @property
     def own_keys(self) -> dict[str, Any]:
@@ -70,6 +104,7 @@ class FleetResult(Report, frozen=True, kw_only=True):
         single = self.hosts[0].report.own_keys if len(self.hosts) == 1 else {}
         return single | {
             "summary": self.summary,
+            "odd_cards": to_builtins(self.odd_cards),
             "groups": [{"hosts": group.hosts, "verdict": group.report.verdict} for group in self.groups],
             "hosts": [self.row(answer) for answer in self.hosts],
         }

@@ -37,8 +37,10 @@ _REASONS = (
     (
         "srun: error: (Unable to allocate resources|Unable to create step)",
         "was refused by Slurm",
-        "Name a partition that you may use. srun takes an account from SLURM_ACCOUNT, and a QOS from SLURM_QOS.",
+        "Give the options that your own jobs have, such as `--partition`, `--account`, `--qos` and `--gres`.",
     ),
+    ("CANCELLED AT .* DUE TO TIME LIMIT", "reached its Slurm job's time limit", "Ask for more with `--time`."),
+    ("oom[-_]kill event|task 0: Out Of Memory", "ran out of its Slurm job's memory", "Ask for more with `--mem`."),
     (
         r"(?s)runpy.*(ModuleNotFound|Import|FileNotFound)Error",
         "cannot start ongpu from its cache",

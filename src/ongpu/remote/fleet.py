@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from ongpu.model.findings import Report, by_severity
-from ongpu.model.fleet import FleetResult, HostAnswer, HostGroup, Selection
+from ongpu.model.findings import Report, by_severity, extended
+from ongpu.model.fleet import FleetResult, HostAnswer, HostGroup, OddCard, Selection
 from ongpu.model.versions import short
 from ongpu.model.words import listed
 from ongpu.remote.messages import KnownKeys
+from ongpu.remote.odd_cards import Oddity
 from ongpu.remote.remedies import from_here
 
 # The worst first.
@@ -27,24 +28,49 @@ _STATES = (
 _ODD_VALUES = 3  # named for one trait, before the rest are only counted
 
 
-def combined(answers: Sequence[HostAnswer], selection: Selection | None) -> FleetResult:
+def combined(answers: Sequence[HostAnswer], selection: Selection | None, odd: Sequence[Oddity] = ()) -> FleetResult:
     """Return the answers as one result. `selection` is None where the way to the hosts is not known."""
+    answers, cards = _with_findings(answers, odd), [oddity.card for oddity in odd]
     groups = [HostGroup(hosts, from_here(report, hosts, selection)) for hosts, report in _grouped(answers)]
     by_host = {one.host: one._replace(report=from_here(one.report, [one.host], selection)) for one in answers}
     hosts = [by_host[host] for group in groups for host in group.hosts]
-    summary = _summary(groups, selection.noun if selection else "host")
-    if len(answers) == 1:
-        report = hosts[0].report
-        context = [f"Host: {hosts[0].host}", *report.context]
-        return FleetResult(
-            report.findings, report.unknown, context, report.passed, summary=summary, groups=groups, hosts=hosts
-        )
+    summary = "; ".join([_summary(groups, selection.noun if selection else "host"), *_odd_phrases(cards)])
+    return extended(_of_all(groups), FleetResult, summary=summary, groups=groups, hosts=hosts, odd_cards=cards)
+
+
+def _of_all(groups: Sequence[HostGroup]) -> Report:
+    """Return all findings, each under its hosts' names. A single host's stay as they are."""
+    if len(groups) == 1 and len(groups[0].hosts) == 1:
+        (host,), report = groups[0]
+        return Report(report.findings, report.unknown, [f"Host: {host}", *report.context], report.passed)
     findings, unknown = [], []
     for group in groups:
         names = listed(group.hosts)
         findings += [replace(finding, summary=f"{names}: {finding.summary}") for finding in group.report.findings]
         unknown += [f"{names}: {reason}" for reason in group.report.unknown]
-    return FleetResult(by_severity(findings), unknown, summary=summary, groups=groups, hosts=hosts)
+    return Report(by_severity(findings), unknown)
+
+
+def _with_findings(answers: Sequence[HostAnswer], odd: Sequence[Oddity]) -> list[HostAnswer]:
+    by_host = {answer.host: answer for answer in answers}
+    for card, finding in odd:
+        if finding:
+            report = by_host[card.host].report
+            findings = by_severity([*report.findings, finding])
+            by_host[card.host] = by_host[card.host]._replace(report=replace(report, findings=findings))
+    return list(by_host.values())
+
+
+def _odd_phrases(cards: Sequence[OddCard]) -> list[str]:
+    """Return phrases such as `gpu-17's GPU 3 is hotter than its like`."""
+    by_difference: dict[str, dict[str, None]] = {}
+    for card in cards:
+        label = card.name if card.index is None else f"GPU {card.index}"
+        by_difference.setdefault(card.how, {})[f"{card.host}'s {label}"] = None
+    return [
+        f"{listed(names)} is {how} than its like" if len(names) == 1 else f"{listed(names)} are {how} than their like"
+        for how, names in by_difference.items()
+    ]
 
 
 def state(report: Report) -> str:

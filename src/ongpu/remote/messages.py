@@ -26,6 +26,7 @@ class AgentRequest(Struct, frozen=True, omit_defaults=True):
     arguments: list[str] = []
     inputs: list[tuple[str, str]] = []  # an option or none, and its file in the archive on standard input
     output: str = ""  # the option that names a folder for records
+    draft: str = ""  # the file in that folder which holds the report so far
     beat: float = 5  # seconds between signs of life
     unhide: Unhide = "never"
 

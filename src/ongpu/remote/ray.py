@@ -133,6 +133,8 @@ def nodes(address: str, named: Sequence[str], gpus: int | None, limit: float) ->
             found = [_unreachable_head(address, bridge, f"did not answer in {limit:g} s", hint)]
         except futures.CancelledError:
             hint += " The active environment needs the cluster's versions of Python and Ray."
+            if "ray[client]" in bridge.log.read_text(errors="replace"):
+                hint = "A ray:// address needs `ray[client]`, in the cluster's version. Install it beside that Ray."
             found = [_unreachable_head(address, bridge, "could not be joined", hint)]
         else:
             if unknown := [name for name in named if name not in members]:

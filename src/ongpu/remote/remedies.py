@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ongpu.model.arguments import as_flags
 from ongpu.model.findings import Remedy, Report
 from ongpu.model.fleet import Selection
 from ongpu.model.words import listed
+from ongpu.remote.slurm_options import gres
 from ongpu.remote.ssh import quoted
 
 _TAKE_HOST_OPTIONS = [["ongpu", name] for name in ("doctor", "snapshot", "verify", "bench", "setup", "fix")]
@@ -44,8 +46,12 @@ def _host_options(selection: Selection, hosts: Sequence[str]) -> list[str]:
     if selection.names:
         return [word for host in hosts for word in ("--host", host)]
     options = ["--ray", selection.ray] if selection.ray else ["--slurm"]
-    if selection.partition:
-        options += ["--partition", selection.partition]
+    gpus = selection.gpus_per_node
+    given = {"partition": selection.partition, **selection.job._asdict()}
+    given["gpus-per-node"] = str(gpus) if gpus and gpus.number else None
+    for name, value in given.items():
+        if value:
+            options += [f"--{name.replace('_', '-')}", value]
     return [*options, "--nodes", ",".join(hosts)]
 
 
@@ -55,5 +61,7 @@ def _on_host(selection: Selection, host: str, command: list[str]) -> list[str]:
         return ["ssh", "-t", host, *map(quoted, command)]
     if not selection.slurm:
         return command
-    partition = [f"--partition={selection.partition}"] if selection.partition else []
-    return ["srun", *partition, f"--nodelist={host}", "--pty", *command]
+    options = as_flags(partition=selection.partition, **selection.job._asdict())
+    if selection.gpus_per_node:
+        options += gres(selection.gpus_per_node)
+    return ["srun", *options, f"--nodelist={host}", "--pty", *command]

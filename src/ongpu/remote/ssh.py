@@ -13,13 +13,17 @@ from ongpu.remote.transport import Tell, through
 _NOT_A_NAME = re.compile(r"""^-|@-|^$|^\[[^:]*$|[\s\x00-\x1f\x7f'`"$;&<>|(){},]""")
 
 
+def require_name(host: str) -> str:
+    if _NOT_A_NAME.search(host):
+        raise InputError(f"`{host}` is not a host name", "Give it as to ssh: gpu-1, me@gpu-1 or ssh://gpu-1:2222.")
+    return host
+
+
 class Ssh:
     """`options` are more arguments for ssh, and outrank ours. Only an `interactive` one may ask for a password."""
 
     def __init__(self, host: str, options: Sequence[str] = (), interactive: bool = False) -> None:
-        if _NOT_A_NAME.search(host):
-            raise InputError(f"`{host}` is not a host name", "Give it as to ssh: gpu-1, me@gpu-1 or ssh://gpu-1:2222.")
-        self.host, self._options, self._interactive = host, list(options), interactive
+        self.host, self._options, self._interactive = require_name(host), list(options), interactive
 
     def argv(self, command: Sequence[str]) -> list[str]:
         """Return the local argument list that runs `command` there, word for word."""
@@ -39,11 +43,12 @@ class Ssh:
 def shell_line(command: Sequence[str]) -> str:
     """Return one line that any login shell (sh, bash, zsh, csh or fish) reads as this argument list."""
     line = " ".join(map(quoted, command))
-    if "\n" not in line:
+    if "\n" not in line and "\\" not in line:
         return line
-    # csh ends a command at a newline even inside quotes, so that one travels as an escape.
-    escaped = line.replace("\\", "\\\\").replace("\n", "\\n")
-    return shell_line(["sh", "-c", 'eval "exec $(printf %b "$1")"', "sh", escaped])
+    # csh ends a command at a newline even inside quotes, and Git for Windows' ssh halves a pair of backslashes.
+    # So those, and what would need a backslash, travel as printf's escapes.
+    escaped = re.sub(r"[\n\\'\"!]", lambda match: f"\\0{ord(match[0]):03o}", line)
+    return f"""sh -c 'eval "exec $(printf %b "$1")"' sh '{escaped}'"""
 
 
 def quoted(word: str) -> str:

@@ -58,6 +58,8 @@ class CommandTask:
     inputs: Sequence[tuple[str, str]] = ()  # see `packed`
     archive: bytes = b""
     output: str = ""  # the option that names the folder whose files come back
+    draft: str = ""  # the file there that holds the report so far
+    keep_draft: Callable[[HostReport], None] | None = None
 
     def __call__(self, node: Node, limit: float, say: Say) -> HostAnswer:
         request = AgentRequest(
@@ -65,9 +67,10 @@ class CommandTask:
             arguments=list(self.arguments),
             inputs=list(self.inputs),
             output=self.output,
+            draft=self.draft,
             beat=min(limit / 4, 5),
         )
-        reply = _ask(node, request, self.extras, self.archive, limit, say)
+        reply = _ask(node, request, self.extras, self.archive, limit, say, self.keep_draft)
         if not reply.last("end") or not (code := reply.last("code")):
             raise bootstrap.unanswered(reply)
         exit_code, files = decoded(code, int), _files(reply)
@@ -105,12 +108,22 @@ def _add(tar: tarfile.TarFile, path: Path, name: str) -> None:
     tar.add(path, name, filter=within_limit)
 
 
-def _ask(node: Node, request: AgentRequest, extras: Sequence[str], feed: bytes, limit: float, say: Say) -> Reply:
+def _ask(
+    node: Node,
+    request: AgentRequest,
+    extras: Sequence[str],
+    feed: bytes,
+    limit: float,
+    say: Say,
+    keep_draft: Callable[[HostReport], None] | None = None,
+) -> Reply:
     def listen(kind: str, data: bytes) -> None:
         if kind == "lacks":
             say("copying ongpu to its cache")
         elif kind == "said":
             say(decoded(data, str))
+        elif kind == "draft" and keep_draft:
+            keep_draft(report_of(data))
 
     agent = ["ongpu.agent", msgspec.json.encode(request).decode()]
     return bootstrap.launch(node.transport, extras, agent, feed, limit, listen)

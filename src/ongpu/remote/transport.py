@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Literal, NamedTuple, Protocol
 
 from ongpu.model.errors import InputError, InstallError
@@ -84,7 +84,10 @@ def run(
             if heard or event[0] == "fed":
                 deadline = time.monotonic() + limit
             for kind, rest in heard:
-                said.append((kind, rest))
+                if kind == "draft":  # each replaces the last, for as long as a command runs
+                    received -= len(rest)
+                else:
+                    said.append((kind, rest))
                 listen(kind, rest)
                 if kind == "end":
                     deadline = time.monotonic() + _LINGER
@@ -109,12 +112,19 @@ def _marked(line: bytearray, data: bytes) -> Iterator[tuple[str, bytes]]:
 
 @contextlib.contextmanager
 def through(
-    argv: Sequence[str], feed: bytes, tell: Tell, terminal: bool = False, stop: int = signal.SIGTERM
+    argv: Sequence[str],
+    feed: bytes,
+    tell: Tell,
+    terminal: bool = False,
+    stop: int = signal.SIGTERM,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[None]:
     """`Transport.start` for a local program that leads to the host. With `terminal` it may ask the user."""
     pipe = subprocess.PIPE
     try:
-        process = subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=not terminal)
+        process = subprocess.Popen(
+            argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=not terminal
+        )
     except FileNotFoundError:
         raise InputError(f"there is no `{argv[0]}` on PATH") from None
     except OSError as error:

@@ -8,7 +8,7 @@ from ongpu.model.paths import is_windows_path
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\~-]+")
 # All three shells leave these alone between double quotes. cmd knows no other quotes.
-_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w +=:,./<>~*\[\]-]+")
+_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w '+=:,./<>~*\[\]-]+")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")
 
 

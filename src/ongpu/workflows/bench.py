@@ -102,6 +102,8 @@ class _SavingListener:
         self._observer.notice(text)
 
     def started(self, run: BenchRun) -> None:
+        if self._due:  # the last run's end may have fallen between two savings
+            save(self._folder, self._report())
         self._observer.started(run, title(run.framework))
 
     def advanced(self, pace: Pace) -> None:

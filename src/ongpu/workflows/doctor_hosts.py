@@ -11,6 +11,7 @@ from ongpu.model.findings import Finding, Report
 from ongpu.model.fleet import FleetResult, HostAnswer, Selection
 from ongpu.model.snapshot import Snapshot
 from ongpu.probe.machine import assuming
+from ongpu.remote import odd_cards
 from ongpu.remote.fleet import combined
 from ongpu.remote.tasks import CommandTask, SnapshotTask
 from ongpu.workflows.doctor import DoctorOptions
@@ -55,8 +56,10 @@ def _judge(options: DoctorOptions, snapshot: Snapshot) -> Report:
 
 def _result(answers: list[HostAnswer], selection: Selection | None, options: DoctorOptions) -> FleetResult:
     if options.redact:
-        return combined([_anonymous(answer, f"host-{number}") for number, answer in enumerate(answers, 1)], None)
-    return combined(answers, selection)
+        answers = [_anonymous(answer, f"host-{number}") for number, answer in enumerate(answers, 1)]
+        selection = None
+    odd = [] if options.gpus else odd_cards.by_health(answers)  # `--gpu` asks about other cards than these
+    return combined(answers, selection, odd)
 
 
 def _anonymous(answer: HostAnswer, name: str) -> HostAnswer:

@@ -14,6 +14,7 @@ from ongpu.model.snapshot import Snapshot
 from ongpu.model.systems import X86_64
 from ongpu.probe.machine import assuming, machine_for
 from ongpu.remote.fleet import combined
+from ongpu.remote.node import BRIEF
 from ongpu.remote.selection import connect
 from ongpu.remote.tasks import SnapshotTask
 from ongpu.workflows.hosts import FleetObserver, ask_nodes
@@ -36,7 +37,7 @@ def emit_plan_for_host(
 ) -> EmittedPlan | FleetResult:
     """Return the same for one other machine, or why that gave no facts."""
     parse(list(options.specs), list(options.files), options.python_version)  # what is misspelt needs no login
-    with connect(selection, gpus=0, brief=True) as nodes:
+    with connect(selection, gpus=0, size=BRIEF) as nodes:
         if len(nodes) > 1:
             raise InputError("--emit plans for one host at a time")
         (answer,) = ask_nodes(selection, [nodes], SnapshotTask(None, judge), observer)

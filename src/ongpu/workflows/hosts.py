@@ -1,15 +1,16 @@
 """Ask other machines side by side. One host's failure is that host's finding."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import BinaryIO, Protocol
 
 from ongpu.model.fleet import HostAnswer, Selection
 from ongpu.probe.driver import assume_driver
 from ongpu.remote import fleet, hidden_gpus, transport
 from ongpu.remote.connection_errors import unreachable
-from ongpu.remote.node import Node
-from ongpu.remote.selection import connect, names_in, read_hosts
+from ongpu.remote.hostlist import names_in, read_hosts
+from ongpu.remote.node import BRIEF, USUAL, Node
+from ongpu.remote.selection import connect
 from ongpu.remote.tasks import SnapshotTask, Task
 
 
@@ -24,6 +25,14 @@ class FleetObserver(Protocol):
 
     def answered(self, host: str, state: str) -> None:
         """`state` is a few words, such as "ready" or "unreachable"."""
+
+
+class FleetInterrupt(KeyboardInterrupt):
+    """Ctrl-C, with the answers that had come by then."""
+
+    def __init__(self, answers: dict[str, HostAnswer]) -> None:
+        super().__init__()
+        self.answers = answers
 
 
 def host_names(texts: Iterable[str], files: Iterable[BinaryIO]) -> list[str]:
@@ -45,7 +54,7 @@ def require_known_hardware(gpus: Sequence[str], driver: str | None) -> None:
 
 def ask_all(selection: Selection, task: Task, observer: FleetObserver, gpus: int | None = 0) -> list[HostAnswer]:
     """Return each selected host's answer. `gpus` is what the task wants from a scheduler, None for all."""
-    with connect(selection, gpus, brief=isinstance(task, SnapshotTask)) as nodes:
+    with connect(selection, gpus, BRIEF if isinstance(task, SnapshotTask) else USUAL) as nodes:
         return ask_nodes(selection, [[node] for node in nodes], task, observer)
 
 
@@ -56,7 +65,9 @@ def ask_nodes(
     nodes = [node for lane in lanes for node in lane]
     cluster_has_gpus = any(node.gpus for node in nodes)
 
-    def ask(node: Node) -> HostAnswer:
+    answers: dict[str, HostAnswer] = {}
+
+    def ask(node: Node) -> None:
         def say(line: str) -> None:
             if not quiet:
                 observer.said(node.host, line)
@@ -66,16 +77,24 @@ def ask_nodes(
         except transport.HostError as error:
             answer = HostAnswer(node.host, unreachable(error))
         report = hidden_gpus.without_scheduler_faults(answer.report, node, cluster_has_gpus)
+        answers[node.host] = answer._replace(report=report)
         observer.answered(node.host, fleet.state(report))
-        return answer._replace(report=report)
 
-    def ask_in_turn(lane: Sequence[Node]) -> list[HostAnswer]:
-        return [ask(node) for node in lane]
+    def ask_in_turn(lane: Sequence[Node]) -> None:
+        for node in lane:
+            ask(node)
 
     observer.started([node.host for node in nodes])
-    with ThreadPoolExecutor(selection.parallel) as pool:
+    transport.interrupted.clear()
+    with futures.ThreadPoolExecutor(selection.parallel) as pool:
         try:
-            return [answer for answers in pool.map(ask_in_turn, lanes) for answer in answers]
-        except BaseException:
+            for asking in [pool.submit(ask_in_turn, lane) for lane in lanes]:
+                while not asking.done():
+                    futures.wait([asking], 0.2)  # on Windows, Ctrl-C cannot end a wait without a limit
+                asking.result()
+        except BaseException as error:
             transport.interrupted.set()
+            if isinstance(error, KeyboardInterrupt):
+                raise FleetInterrupt(dict(answers)) from None
             raise
+    return [answers[node.host] for node in nodes]

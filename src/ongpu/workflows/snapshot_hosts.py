@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ongpu.model.findings import extended
 from ongpu.model.fleet import FleetResult, Selection
 from ongpu.model.saved import FleetSnapshot, SnapshotResult
+from ongpu.remote import odd_cards
 from ongpu.remote.fleet import combined
 from ongpu.remote.tasks import SnapshotTask
 from ongpu.workflows.hosts import FleetObserver, ask_all
@@ -26,4 +27,4 @@ def snapshot_hosts(python: str | None, selection: Selection, observer: FleetObse
         return combined(answers, selection)
     if len(answers) == 1:
         return HostSnapshots(extended(answers[0].report, SnapshotResult, snapshot=answers[0].snapshot), saved, missing)
-    return HostSnapshots(extended(combined(answers, None), FleetSnapshot), saved, missing)
+    return HostSnapshots(extended(combined(answers, None, odd_cards.by_health(answers)), FleetSnapshot), saved, missing)

@@ -97,7 +97,7 @@ def install(folder, *requirements):
     shutil.rmtree(site / "bin", ignore_errors=True)
     for distribution in importlib.metadata.distributions(path=[str(site)]):
         for entry in distribution.entry_points.select(group="console_scripts"):
-            _write_launcher(scripts / f"{entry.name}.exe", python_of(folder), entry)
+            write_launcher(scripts / f"{entry.name}.exe", python_of(folder), entry)
 
 
 def unpack(target, version, *requirements):
@@ -126,7 +126,7 @@ def _version_of(folder):
     return "3." + next(prefix_of(folder).glob("python3?*.dll")).stem.removeprefix("python3")
 
 
-def _write_launcher(path, python, entry):
+def write_launcher(path, python, entry):
     """As pip makes one on Windows: distlib's launcher, the interpreter's path, then a zipped script."""
     distlib = cached("distlib", 1, lambda folder: unpack(folder, "3.11", "distlib"))
     archive = io.BytesIO()
