@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.markers import Marker
 
+import ongpu
 from ongpu.locks.markers import holds
 from ongpu.locks.reading import LARGEST_FILE
 from ongpu.model.locks import LockPlatform
@@ -247,6 +248,13 @@ def test_a_wheel_takes_the_place_of_condas_cpu_build_of_that_version(write):
     write("pixi.toml", '[workspace]\nplatforms = ["linux-64"]\n[dependencies]\npytorch = "*"\n')
     diff = judged(lock).findings[0].remedy.diff
     assert '-pytorch = "*"' in diff and '+torch = "==2.10.0"' in diff
+
+
+@pytest.mark.parametrize(("version", "glibc", "is_refused"), [("4.5.0", "2.41", True), ("4.5.0", "2.40", False), ("4.6.0", "2.41", False)])  # fmt: skip
+def test_an_executable_stack_under_this_machines_glibc(write, monkeypatch, version, glibc, is_refused):
+    monkeypatch.setattr("ongpu.targets.live._glibc", lambda: glibc)
+    report = ongpu.diagnose(lock=write("requirements.txt", f"ctranslate2=={version}\n"))
+    assert ("compiler-mismatch" in codes(report)) == is_refused
 
 
 def test_pixi_environments_and_platforms(write):

@@ -36,11 +36,15 @@ def first_install(facts):
     return next(action for action in judge(facts).findings[0].remedy.actions if isinstance(action, Install))
 
 
-def test_ctranslate2_with_an_executable_stack_on_a_new_glibc(env):
+@pytest.mark.parametrize(("version", "remedy"), [("4.5.0", "Update it to 4.6.0"), ("4.6.3", "Use a later release")])
+def test_ctranslate2_with_an_executable_stack_on_a_new_glibc(env, monkeypatch, version, remedy):
     binary = {"kernels": "sm_75", "flags": ["-Wl,-z,execstack"]}
-    facts = snapshot(env.add("ctranslate2", "4.5.0", {"ctranslate2/__init__.py": "", "ctranslate2/_ext.so": binary}))
-    assert codes(facts) == []
-    assert codes(replace(facts, host=Host(glibc="2.41"))) == ["compiler-mismatch"]
+    env.add("ctranslate2", version, {"ctranslate2/__init__.py": "", "ctranslate2/_ext.so": binary})
+    monkeypatch.setattr("ongpu.targets.live._glibc", lambda: "2.40")
+    assert codes(snapshot(env)) == []
+    monkeypatch.setattr("ongpu.targets.live._glibc", lambda: "2.41")
+    [finding] = judge(replace(snapshot(env), host=Host(glibc="2.41"))).findings
+    assert finding.code == "compiler-mismatch" and finding.remedy.text.startswith(remedy)
 
 
 @pytest.mark.parametrize(("version", "expected"), [("4.6.1", ["gpu-too-new?"]), ("4.6.2", [])])

@@ -3,6 +3,8 @@
 import pytest
 
 from ongpu.catalog import cpu_builds
+from ongpu.checks.nvrtc import nvrtc_findings
+from ongpu.model.snapshot import VERSION, Binary, Build, Card, Driver, Environment, Host, Library, Snapshot
 from tests.support.binaries import container, library
 
 GSPLAT = {"gsplat/__init__.py": ""}
@@ -80,6 +82,16 @@ def test_ptx_from_an_nvrtc_that_is_newer_than_the_driver(machine, env, uses, ker
     report = machine.gpu("H100", driver="550.54.15").doctor(env)
     assert report.codes == codes
     assert ("nvidia-cuda-nvrtc-cu12==12.4.*" in str(report["findings"])) == bool(codes)
+
+
+@pytest.mark.parametrize("assumed", [False, True])
+def test_this_machines_driver_commands_are_not_given_for_another(assumed):
+    nvrtc = Library("libnvrtc.so.12", "a", "/usr/local/cuda/lib64/libnvrtc.so.12", version="12.9.86")
+    build = Build("a", "a", "1", "a", binaries=[Binary("a.so", libraries=[nvrtc])], compiles_ptx=True)
+    driver = Driver("550.54.15", "12.4", cards=[Card("H100", "9.0", 0)], assumed=assumed)
+    host = Host(family=["ubuntu"], release="24.04")
+    [finding] = nvrtc_findings(Snapshot(VERSION, host, driver, Environment("python", "3.12")), build)
+    assert bool(finding.remedy.commands) != assumed
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,20 @@ def test_environment_yml(edit, before, change, after):
     assert edit("conda", before, change, torch="2.5.1+cpu")[1] == after
 
 
+@pytest.mark.parametrize(("replaced", "moves"), [("torch", True), ("xformers", False)])
+def test_condas_build_gives_way_to_the_wheel_of_the_same_version(tmp_path, replaced, moves):
+    """A pin that only keeps conda's PyTorch in place, while an extension is replaced, moves nothing."""
+    record = {"name": "pytorch", "files": ["lib/python3.11/site-packages/torch-2.10.0.dist-info/METADATA"]}
+    (tmp_path / "env/conda-meta").mkdir(parents=True)
+    (tmp_path / "env/conda-meta/pytorch-2.10.0-cpu_0.json").write_bytes(msgspec.json.encode(record))
+    manifest = tmp_path / "environment.yml"
+    manifest.write_text("dependencies:\n- pytorch-cpu\n")
+    environment = Environment("python", "3.11.7", str(tmp_path / "env"), "conda", packages=[Package("torch", "2.10.0")])
+    change = Change(Parts(["torch==2.10.0"]), [replaced])
+    diff = change_project(Project("conda", manifest, None, None), change, environment).diff
+    assert ("-- pytorch-cpu" in diff, f"- torch==2.10.0; {HERE}" in diff) == (moves, moves)
+
+
 def test_a_requirements_file_that_environment_yml_includes(edit, tmp_path):
     path, manifest = tmp_path / "r.txt", "dependencies:\n- pip:\n  - -r r.txt\n"
     path.write_text("-r r.txt\ntqdm \\\n  --hash=sha256:0\ntorch  # why\n")

@@ -23,12 +23,11 @@ def diagnose(snapshot: Snapshot, framework: str | None = None, offer_fix: bool =
 
 
 def _of_image(snapshot: Snapshot, image: Image, framework: str | None) -> Diagnosis:
-    from ongpu.checks.image_report import each_machine, merged, with_range
-    from ongpu.install.dockerfile_lines import in_dockerfile
+    from ongpu.checks.image_report import with_range
+    from ongpu.checks.several_machines import each_machine, merged
 
-    diagnosis = merged([_of_environment(one, framework, offer_fix=False) for one in each_machine(snapshot, image)])
-    findings = [in_dockerfile(finding, snapshot.environment) for finding in diagnosis.findings]
-    return with_range(replace(diagnosis, findings=findings), snapshot, image, framework)
+    diagnosis = merged([_of_environment(one, framework, offer_fix=False) for one in each_machine(snapshot)])
+    return with_range(diagnosis, snapshot, image, framework)
 
 
 def _of_environment(snapshot: Snapshot, framework: str | None, offer_fix: bool) -> Diagnosis:

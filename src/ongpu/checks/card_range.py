@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from ongpu.catalog import cards, cuda
 from ongpu.catalog.libraries import family
-from ongpu.checks.describe import base_of, main_builds
+from ongpu.checks.describe import base_of
 from ongpu.checks.judge import asked_name, selected
 from ongpu.checks.kernels import fits
+from ongpu.checks.roles import main_builds
 from ongpu.model.snapshot import Build, Card, Driver, Snapshot
 from ongpu.model.versions import numbers, older
 from ongpu.model.words import listed

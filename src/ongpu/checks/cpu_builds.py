@@ -1,7 +1,7 @@
 """Packages that have a GPU build, and are installed without any CUDA code."""
 
 from ongpu.catalog.cpu_builds import CpuBuild, row_of
-from ongpu.checks.describe import main_builds
+from ongpu.checks.roles import main_builds
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.snapshot import Environment
 

@@ -18,14 +18,6 @@ def base_of(environment: Environment, build: Build) -> Build | None:
     return environment.build(framework.stands_on) if framework and framework.stands_on else None
 
 
-def main_builds(environment: Environment) -> list[Build]:
-    """Return the builds that someone must have wanted, without optional ones and those that come along with others."""
-    modules = ((build, framework_for(build)) for build in environment.builds if not build.incidental)
-    return [
-        build for build, module in modules if not build.optional and (not module or module.beside_others == "error")
-    ]
-
-
 def extension_hosts(environment: Environment) -> list[Build]:
     """Return the installed frameworks that other packages are compiled against."""
     return [build for build in environment.builds if (framework := framework_for(build)) and framework.extensions]

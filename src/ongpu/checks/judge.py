@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ongpu.checks import absent, folding, overview, unknowns
 from ongpu.checks.builds import cpu_only
 from ongpu.checks.cpu_builds import cpu_build_findings
-from ongpu.checks.describe import base_of, framework_for, main_builds
+from ongpu.checks.describe import base_of, framework_for
 from ongpu.checks.executable_stack import stack_findings
 from ongpu.checks.integrity import incomplete_findings, unfinished_findings
 from ongpu.checks.kernels import fit_findings
@@ -18,12 +18,13 @@ from ongpu.checks.nvrtc import nvrtc_findings
 from ongpu.checks.other_vendors import for_other_vendor
 from ongpu.checks.packages import package_findings
 from ongpu.checks.rebuilding import with_rebuild
+from ongpu.checks.roles import capped, may_stay_on_the_cpu, role_of
 from ongpu.checks.tools import tool_findings
-from ongpu.frameworks import FRAMEWORKS, KNOWN, canonical
+from ongpu.frameworks import FRAMEWORKS, canonical
 from ongpu.frameworks.base import FOR_ROCM
 from ongpu.model.codes import NO_KERNELS
 from ongpu.model.diagnosis import Diagnosis
-from ongpu.model.findings import SEVERITIES, Finding, Severity, by_severity, has_error
+from ongpu.model.findings import Finding, by_severity, has_error
 from ongpu.model.snapshot import Build, Environment, Snapshot
 from ongpu.model.systems import SYSTEMS
 
@@ -34,7 +35,7 @@ def judge(snapshot: Snapshot, framework: str | None = None) -> Diagnosis:
     builds = selected(snapshot, asked)
     machine = unfinished_findings(snapshot.environment) + machine_findings(snapshot)
     findings = _all_findings(snapshot, builds, machine, asked)
-    builds = [build for build in builds if build.name == asked or not _is_in_the_background(build)]
+    builds = [build for build in builds if build.name == asked or role_of(build) != "bundled"]
     findings = by_severity(other_python_findings(snapshot.environment) + for_other_vendor(snapshot, findings))
     unknown = unknowns.unknown_facts(snapshot, builds, findings, has_error(machine))
     unproven = [finding for finding in findings if unknowns.is_unproven(snapshot, finding)]
@@ -66,11 +67,6 @@ def selected(snapshot: Snapshot, asked: str | None) -> list[Build]:
     return [found for found in builds if found.name in (asked, base, *build.hosts)]
 
 
-def _is_in_the_background(build: Build) -> bool:
-    module = framework_for(build)
-    return bool(module and module.check_when_named)
-
-
 def _all_findings(snapshot: Snapshot, builds: list[Build], machine: list[Finding], asked: str | None) -> list[Finding]:
     environment, subjects = snapshot.environment, {None, *(build.name for build in builds)}
     if environment.unfinished:  # whatever is wrong with its packages may come of that
@@ -87,8 +83,8 @@ def _all_findings(snapshot: Snapshot, builds: list[Build], machine: list[Finding
         own = [finding for finding in own if finding.code != "driver-stub"]
     troubled = {finding.subject for finding in conflicts + own}
     own += neighbour_findings(environment, [build for build in intact if build.gpu and build.name not in troubled])
-    own = [_capped(environment, finding, asked) for finding in own]
-    conflicts = [_capped(environment, finding, asked) for finding in conflicts]
+    own = [capped(environment, finding, asked) for finding in own]
+    conflicts = [capped(environment, finding, asked) for finding in conflicts]
     own += cpu_build_findings(environment, asked, has_gpu=not any(finding.code == "no-gpu" for finding in machine))
     if (
         not builds
@@ -106,32 +102,18 @@ def _all_findings(snapshot: Snapshot, builds: list[Build], machine: list[Finding
     return by_severity(folding.under_leader(environment, [*fatal, *machine, *own, *others]))
 
 
-def _capped(environment: Environment, finding: Finding, asked: str | None) -> Finding:
-    """Return a finding at no more than it counts for, if it is about something that the user can do without."""
-    build, module = environment.build(finding.subject or ""), KNOWN.get(finding.subject or "")
-    limit: Severity = "error"
-    if module and finding.subject != asked and main_builds(environment):
-        limit = module.beside_others
-    is_wanted = build and build.name == asked and (module or build.gpu is False)
-    if limit == "error" and build and build.optional and not build.namesake and not is_wanted:
-        # Where nothing else would use the GPU, there is nothing for it to fall back on.
-        limit = "warning" if main_builds(environment) else "error"
-    return replace(finding, severity=max(finding.severity, limit, key=SEVERITIES.index))
-
-
 def _build_findings(snapshot: Snapshot, build: Build, asked: str | None) -> list[Finding]:
     if not build.gpu or base_of(snapshot.environment, build):
         return []
     framework = framework_for(build)
-    base = framework.extends if framework and not framework.check_when_named else None
+    base = framework.extends if framework and framework.role != "bundled" else None
     if base and not snapshot.environment.build(base):
-        return [absent.without_its_framework(build, base)]
+        return [absent.without_its_framework(snapshot.environment, build, base)]
     if framework and framework.check_when_named and build.name == asked:
         own = framework.check_when_named(snapshot, build)
     else:
         own = framework.check(snapshot, build) if framework else []
-    if not any(finding.code == "compiler-mismatch" for finding in own):
-        own += stack_findings(snapshot, build)
+    own += stack_findings(snapshot, build)
     findings = [finding for finding in own if finding.severity == "error"] + fit_findings(snapshot, build)
     if any(finding.severity == "error" and finding.code in NO_KERNELS for finding in findings):
         # This build has to go, so its libraries no longer matter. Nor does a warning that its own error overrules.
@@ -161,21 +143,10 @@ def _cpu_builds(
     findings = []
     for build in (build for build in builds if build.gpu is False):
         framework = framework_for(build)
-        side_job = framework and framework.side_job and any(other.gpu for other in main_builds(environment))
-        # Most people with LightGBM beside PyTorch want nothing else.
-        aside = not build.framework and any(map(_is_meant_for_the_gpu, main_builds(environment)))
         # An application that has lost its kernels does not run on the CPU either.
         is_broken = framework and framework.leads_since and build.remark not in ("", FOR_ROCM)
-        excused = no_gpu or (not asked and not is_broken and (side_job or aside or one_is_ready))
+        excused = no_gpu or (not asked and not is_broken and (one_is_ready or may_stay_on_the_cpu(environment, build)))
         if any(binary.at_import for binary in build.binaries):  # it may not even get as far as the CPU
             findings += [finding for finding in library_findings(snapshot, build) if finding.severity == "error"]
         findings.append(cpu_only(snapshot, build, "note" if excused else "error"))
     return findings
-
-
-def _is_meant_for_the_gpu(build: Build) -> bool:
-    """Return whether a build may be what the user wants the GPU for. XGBoost's usual wheel has CUDA, wanted or not."""
-    module = framework_for(build)
-    if module and module.side_job:
-        return build.framework and bool(build.gpu)
-    return build.framework or bool(build.gpu)

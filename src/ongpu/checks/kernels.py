@@ -163,29 +163,30 @@ def _explain(snapshot: Snapshot, result: Fit, cards: str) -> tuple[Code, str, Re
         remedy = Remedy(f"Install or compile a build with kernels for capability {offer.capability}.")
         return "arch-mismatch", f"it has no kernels for {cards}", remedy
     if result.outcome == "driver-dropped-card":
-        return "gpu-too-old", f"{driver} no longer supports {cards}", _driver(snapshot, offer, None)
+        return "gpu-too-old", f"{driver} no longer supports {cards}", driver_remedy(snapshot, [offer.capability], None)
     if result.outcome == "driver-predates-card":
         return (
             "driver-too-old",
             f"{cards} needs driver {offer.first_driver} or newer, not {offer.driver}",
-            _driver(snapshot, offer, None),
+            driver_remedy(snapshot, [offer.capability], None),
         )
     if result.outcome == "driver-too-old-for-ptx":
         release = needs.ptx_cuda or needs.cuda or ""
         reason = f"it has only CUDA {release} PTX for {cards}, and {driver} compiles PTX up to {offer.cuda}"
-        return "driver-too-old", reason, _driver(snapshot, offer, cuda.driver_with(release))
+        return "driver-too-old", reason, driver_remedy(snapshot, [offer.capability], cuda.driver_with(release))
     wanted = cuda.driver_for(needs.cuda or "", snapshot.host.system)
     floor = f"driver {wanted} or newer" if wanted else "a newer driver"
     reason = f"CUDA {needs.cuda} needs {floor}, and this is {offer.driver or 'older'}"
     return (
         "driver-too-old",
         reason,
-        _driver(snapshot, offer, wanted) if wanted else Remedy("Install NVIDIA's newest driver."),
+        driver_remedy(snapshot, [offer.capability], wanted) if wanted else Remedy("Install NVIDIA's newest driver."),
     )
 
 
-def _driver(snapshot: Snapshot, offer: Offer, at_least: str | None) -> Remedy:
-    choice = drivers.choose([offer.capability], at_least)
+def driver_remedy(snapshot: Snapshot, capabilities: list[str | None], at_least: str | None) -> Remedy:
+    """Return how to get a driver for these cards. For an assumed machine, this one's commands would be wrong."""
+    choice = drivers.choose(capabilities, at_least)
     if snapshot.driver.assumed:
         driver = drivers.described(snapshot.host, choice)
         return Remedy(f"That machine needs {driver}.", actions=[InstallDriver(driver)])

@@ -15,6 +15,7 @@ from ongpu.model.actions import Action, Install, Manual
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy, Severity, has_error
 from ongpu.model.names import required_name
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Binary, Build, Copy, Environment, Flaw, Library, Snapshot
 from ongpu.model.versions import numbers, older, short
 
@@ -116,8 +117,7 @@ def _flaw(snapshot: Snapshot, build: Build, flaw: Flaw, libraries: list[Library]
         return _for_another_framework(snapshot, build, evidence)
     remedy = Remedy("Use a build made for this system, or a newer distribution.")
     if provider.startswith("libstdc++") and environment.kind == "conda":
-        command = ["conda", "install", "-p", environment.prefix, "-c", "conda-forge", "libstdcxx-ng"]
-        remedy = Remedy("Update the environment's libstdc++.", [command])
+        remedy = Remedy("Update the environment's libstdc++.", shell_of(environment).conda_install("libstdcxx-ng"))
     summary = f"{build.label} cannot load: {provider} is too old for it"
     return Finding("compiler-mismatch", "error", summary, evidence, remedy, build.name)
 

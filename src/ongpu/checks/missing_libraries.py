@@ -62,7 +62,7 @@ def _system(environment: Environment, build: Build, missing: list[Library]) -> l
 def _found_once_loaded(environment: Environment, build: Build, missing: list[Library]) -> Finding | None:
     """Return a warning for libraries that are missing only until the program has loaded them another way."""
     framework = framework_for(build)
-    if build.needs_all_binaries and not (framework and framework.borrows):
+    if build.needs_all_binaries and not (framework and framework.borrows_libraries):
         return None
     names, ways = {library.name for library in missing}, []
     in_wheels = names <= {copy.name for copy in environment.copies if copy.place in ("wheel", "environment")}

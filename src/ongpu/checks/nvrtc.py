@@ -1,12 +1,14 @@
 """A package that compiles PTX at run time, with an NVRTC that is newer than the driver."""
 
-from ongpu.catalog import cuda, drivers
+from ongpu.catalog import cuda
 from ongpu.catalog.libraries import family, wheel
 from ongpu.checks.cards import judged_cards
 from ongpu.checks.describe import deciding_binaries, outcome
+from ongpu.checks.kernels import driver_remedy
 from ongpu.model import paths
 from ongpu.model.actions import Install
 from ongpu.model.findings import Finding, Remedy
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Snapshot
 from ongpu.model.versions import older, short
 
@@ -35,8 +37,6 @@ def _older_nvrtc(snapshot: Snapshot, path: str, highest: str, release: str) -> R
     if name and environment.package(name) and "/nvidia/" in paths.with_slashes(path):
         return Remedy(text, actions=[Install([f"{name}=={highest}.*"])])
     if environment.kind == "conda" and paths.is_inside(path, environment.prefix):
-        return Remedy(
-            text, [["conda", "install", "-p", environment.prefix, "-c", "conda-forge", f"cuda-version={highest}"]]
-        )
+        return Remedy(text, shell_of(environment).conda_install(f"cuda-version={highest}"))
     capabilities = [card.capability for card in judged_cards(snapshot)]
-    return drivers.install(snapshot.host, drivers.choose(capabilities, cuda.driver_with(release)))
+    return driver_remedy(snapshot, capabilities, cuda.driver_with(release))

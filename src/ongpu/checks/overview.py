@@ -7,9 +7,10 @@ from msgspec import UNSET
 from ongpu.catalog import cuda
 from ongpu.catalog.libraries import stem
 from ongpu.checks.cards import is_taken, judged_cards
-from ongpu.checks.describe import base_of, deciding_binaries, describe_targets, main_builds
+from ongpu.checks.describe import base_of, deciding_binaries, describe_targets
 from ongpu.checks.health import card_health, health_findings
 from ongpu.checks.kernels import Fit, fine, fits
+from ongpu.checks.roles import main_builds
 from ongpu.model.codes import NO_KERNELS
 from ongpu.model.diagnosis import BuildSummary, Diagnosis, DriverSummary, GpuSummary, LibrarySummary, PythonSummary
 from ongpu.model.findings import Finding, Verdict, has_error

@@ -1,9 +1,10 @@
-"""The DLLs that are not NVIDIA's and that Windows' users often lack, and the variables that lead a search astray."""
+"""The DLLs that are not NVIDIA's and that Windows' users often lack, and the variables that mislead them."""
 
 from ongpu.catalog.libraries import is_cpp_runtime
 from ongpu.model import paths
 from ongpu.model.actions import Action, AddLibraries
 from ongpu.model.findings import Finding, Remedy
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Copy, Environment, Flaw, Library, Snapshot
 from ongpu.model.words import listed
 
@@ -42,8 +43,8 @@ def unfit_cpp_runtime(environment: Environment, build: Build, flaw: Flaw) -> Fin
         reason, evidence = "is damaged", [f"file: {path} {flaw.detail}"]
     remedy = _INSTALL_RUNTIME
     if environment.kind == "conda" and paths.is_inside(path, environment.prefix):
-        command = ["conda", "install", "-p", environment.prefix, "-c", "conda-forge", "vc14_runtime>=14.40"]
-        remedy = Remedy("Update the environment's own copy.", [command])
+        commands = shell_of(environment).conda_install("vc14_runtime>=14.40")
+        remedy = Remedy("Update the environment's own copy.", commands)
     elif "/system32/" not in paths.with_slashes(path).lower():
         remedy = Remedy(f"{remedy.text} Then rename {path}, which comes before it.", remedy.commands)
     summary = f"{build.label} cannot be imported: Microsoft's Visual C++ runtime {reason}"
@@ -56,7 +57,7 @@ def _no_zlib(environment: Environment, build: Build, library: Library) -> Findin
     commands = []
     if environment.kind == "conda":
         text = f"Install zlib from conda-forge. Or: {text}"
-        commands = [["conda", "install", "-p", environment.prefix, "-c", "conda-forge", "libzlib-wapi"]]
+        commands = shell_of(environment).conda_install("libzlib-wapi")
     evidence = [f"wants: {_ZLIB} (for {library.needed_by})"]
     # The last cuDNN 8 takes the place of one from outside the environment. conda's own would stay ahead of it.
     actions: list[Action] = [] if commands else [AddLibraries(build.name, ["cudnn64_8.dll"])]

@@ -37,8 +37,7 @@ THREAD_COUNTS = ("OMP_NUM_THREADS", *(name for one in FRAMEWORKS.values() for na
 NVCC_USERS = {"pycuda": True, "deepspeed": False, "flashinfer-python": False, "gsplat": False, "exllamav2": False}
 # Those of them that compile all their kernels at first use, unless the wheel brings them.
 PREBUILT_OR_COMPILED = ("gsplat", "exllamav2")
-# Packages that cannot use a GPU without the libraries that they open by name.
-OPENS_OR_FAILS = ("ctranslate2",)
+OPENS_OR_FAILS = tuple(name for name, one in LIBRARIES.items() if one.opens_libraries)
 
 
 def framework_of(distribution: str) -> Framework | None:

@@ -5,20 +5,21 @@ from pathlib import Path
 
 from ongpu.frameworks.base import Site
 from ongpu.model.findings import Remedy
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.versions import short
 
 COMPILER, C_HEADERS, PYTHON_HEADERS = "a C compiler", "the C library's headers", "Python.h"
 SEARCH = "for CC, and for gcc and clang on PATH"
-# By an ID in os-release: the command that installs, and the package for each need.
+# By an ID in os-release: the program that installs, and the package for each need.
 _PACKAGES = {
     "debian": (
-        "apt-get install",
+        "apt-get",
         {COMPILER: "build-essential", C_HEADERS: "libc6-dev", PYTHON_HEADERS: "python{}-dev"},
     ),
-    "fedora": ("dnf install", {COMPILER: "gcc", C_HEADERS: "glibc-devel", PYTHON_HEADERS: "python{}-devel"}),
-    "suse": ("zypper install", {COMPILER: "gcc", C_HEADERS: "glibc-devel", PYTHON_HEADERS: "python{1}-devel"}),
-    "arch": ("pacman -S", {COMPILER: "gcc"}),
+    "fedora": ("dnf", {COMPILER: "gcc", C_HEADERS: "glibc-devel", PYTHON_HEADERS: "python{}-devel"}),
+    "suse": ("zypper", {COMPILER: "gcc", C_HEADERS: "glibc-devel", PYTHON_HEADERS: "python{1}-devel"}),
+    "arch": ("pacman", {COMPILER: "gcc"}),
 }
 
 
@@ -73,14 +74,13 @@ def _python_includes(site: Site) -> list[str]:
 
 def how_to_get(snapshot: Snapshot, needs: list[str]) -> Remedy:
     """Return advice on installing these. The system's packages need root, so `fix` leaves them to the user."""
-    environment, what = snapshot.environment, " and ".join(needs)
+    environment, shell, what = snapshot.environment, shell_of(snapshot.environment), " and ".join(needs)
     if environment.kind == "conda" and PYTHON_HEADERS not in needs:
-        command = ["conda", "install", "-p", environment.prefix, "-c", "conda-forge", "gcc"]
-        return Remedy("Install a C compiler in this environment, and activate it.", [command])
+        return Remedy("Install a C compiler in this environment, and activate it.", shell.conda_install("gcc"))
     version = short(environment.version)
     for family in snapshot.host.family:
         installer, names = _PACKAGES.get(family, ("", {}))
         if all(need in names for need in needs):
             packages = [names[need].format(version, version.replace(".", "")) for need in needs]
-            return Remedy(f"Install {what}.", [["sudo", *installer.split(), *packages]])
+            return Remedy(f"Install {what}.", shell.system_install(installer, packages))
     return Remedy(f"Install {what} with this system's package manager.")

@@ -10,6 +10,7 @@ from ongpu.model.actions import Install, Manual
 from ongpu.model.findings import Remedy
 from ongpu.model.fit import RUNS, Outcome, fit
 from ongpu.model.locks import Forecast, LockContents, LockEntry
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Snapshot
 from ongpu.model.systems import X86_64
 from ongpu.model.versions import older, short
@@ -83,8 +84,7 @@ def of_series(entry: LockEntry, contents: LockContents, published: Sequence[Whee
 
 def from_conda(snapshot: Snapshot, specification: str) -> Remedy:
     """Return how to get the CUDA build of a library that conda installed. A wheel would overwrite conda's files."""
-    command = ["conda", "install", "-p", snapshot.environment.prefix, "-c", "conda-forge", specification]
-    return Remedy("Install conda-forge's CUDA build.", [command])
+    return Remedy("Install conda-forge's CUDA build.", shell_of(snapshot.environment).conda_install(specification))
 
 
 def _is_installable(snapshot: Snapshot, series: WheelSeries) -> bool:

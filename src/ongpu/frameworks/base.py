@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ongpu.catalog import libraries
 from ongpu.catalog.builds import Release
-from ongpu.model.findings import Finding, Remedy, Severity
+from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution, Obstacle
 from ongpu.model.locks import Forecast, LockContents, LockEntry
 from ongpu.model.snapshot import Build, Environment, Snapshot
@@ -22,6 +22,17 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
 _NONE: Mapping[str, str] = MappingProxyType({})
+
+# How likely it is that the user wants a package on the GPU, when it lies beside others and they have not named it.
+# `checks/roles.py` weighs findings by this. A `Framework` has one of the first three, and a `Blueprint` may give an
+# installed build one of the last two.
+Role = Literal[
+    "main",  # that is why it is installed
+    "mostly-cpu",  # it is often there for work on the CPU, so its CPU build is no fault, and `setup` leaves it be
+    "bundled",  # every install of its framework brings it, so reports do not list it, and its faults are warnings
+    "optional",  # the package that brought it can do without it, so its faults are warnings
+    "incidental",  # nothing shows that anyone wants its GPU code, so it is not judged
+]
 
 
 class Site(NamedTuple):
@@ -81,7 +92,6 @@ class Blueprint(NamedTuple):
     # When its Python code loads NVIDIA's wheels by path: before the loader searches, or once that has failed.
     preloads: Literal["first", "last"] | None = None
     search: PreloadFolders = PreloadFolders()  # other folders in which it looks by itself, before and after the loader
-    incidental: bool = False  # nothing shows that anyone wants its GPU code: beside other builds it is not judged
     tools: tuple[str, ...] = ()
     # Under the root, the only toolkits in which it seeks those unless told; None if it also finds NVIDIA's wheels.
     tool_homes: tuple[str, ...] | None = None
@@ -89,7 +99,7 @@ class Blueprint(NamedTuple):
     variants: tuple[str, ...] = ()  # the CUDA releases that it has a binary for, when it picks by its host's
     facts: Mapping[str, str] = _NONE  # what else its own checks need; a snapshot keeps them
     picks_one: bool = False  # it loads whichever of its parts suits the card
-    optional: bool = False  # the user can do without it, so that its faults are warnings
+    role: Role | None = None  # where this install has another than its module's
 
 
 FOR_ROCM = "is built for AMD's ROCm"  # a remark
@@ -225,8 +235,7 @@ class Framework(NamedTuple):
     extends: str | None = None  # the framework that it imports before it loads its own binaries
     # For an application that pins the framework which it extends: the first release to do so. The two move together.
     leads_since: str | None = None
-    # For a library that mostly comes along with other packages: the most that its faults count for beside those.
-    beside_others: Severity = "error"
+    role: Role = "main"
     ships_kernels: bool = True  # False if it compiles them all, so that a build without CUDA binaries is in order
     # How to get a library's GPU build, in place of its CPU build or of one that does not fit the machine.
     gpu_build: Callable[[Snapshot, Build], Remedy] | None = None
@@ -237,11 +246,12 @@ class Framework(NamedTuple):
     newest_nvcc: Callable[[str], str | None] = lambda version: None  # the last CUDA major that can compile a release
 
     numpy2_since: str | None = None  # the first release built against NumPy 2
+    plain_stack_since: str | None = None  # the first release that asks for no executable stack
     falls_back_since: str | None = None  # from here on, it runs on the CPU where it used to fail
     checks_card: bool = True  # False if it falls back only where CUDA does not start, and fails without kernels
     compiles_all_but: str | None = None  # it compiles its kernels at run time, except those of these functions
-    borrows: bool = False  # it is commonly left to use libraries that another package has loaded
-    side_job: bool = False  # it often comes along for the CPU, beside a package that uses the GPU
+    borrows_libraries: bool = False  # it is commonly left to use those that another package has loaded
+    opens_libraries: bool = False  # it opens NVIDIA's by name, requires none of them, and fails without
     stands_on: str | None = None  # the framework that does its GPU work
     cpu_stand_in: str | None = None  # the title of the package that runs its code without a GPU
     has_test_kernels: bool = False  # workers/verify.py has a `run_` function for it, or workers/trials a script
@@ -254,9 +264,7 @@ class Framework(NamedTuple):
     # Its own checks. Conflicts between packages come first, and one that replaces the build ends its examination.
     conflicts: Callable[[Environment, Build], list[Finding]] = lambda environment, build: []
     check: Callable[[Snapshot, Build], list[Finding]] = lambda snapshot, build: []
-    # For a library that comes with every install of its framework: a report lists it only if the user names it, and
-    # this then takes the place of `check`.
-    check_when_named: Callable[[Snapshot, Build], list[Finding]] | None = None
+    check_when_named: Callable[[Snapshot, Build], list[Finding]] | None = None  # a fuller one, in place of `check`
 
     packaging: Packaging = Packaging()
     extensions: Extensions | None = None

@@ -9,6 +9,7 @@ from ongpu.frameworks.triton import LOWEST_CARD, PORTS
 from ongpu.model.actions import Install, Manual
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Environment, Snapshot
 from ongpu.model.systems import LINUX, WINDOWS
 from ongpu.model.versions import numbers, older, short
@@ -126,7 +127,8 @@ def _override(environment: Environment, build: Build) -> list[Finding]:
 
 
 def _unset(environment: Environment) -> Remedy:
-    return Remedy(f"Unset {OVERRIDE}, so that it follows PyTorch's CUDA.", environment.conventions.unsetting(OVERRIDE))
+    commands = shell_of(environment).unset_variable(OVERRIDE)
+    return Remedy(f"Unset {OVERRIDE}, so that it follows PyTorch's CUDA.", commands)
 
 
 def _no_binary(environment: Environment, build: Build, torch: Build | None) -> list[Finding]:

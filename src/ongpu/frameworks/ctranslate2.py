@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from ongpu.catalog.libraries import REFUSES_EXECUTABLE_STACK, family
+from ongpu.catalog.libraries import family
 from ongpu.formats.errors import DamagedError
 from ongpu.frameworks._dll_folders import cuda_path_folders
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site, Variables
+from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site
 from ongpu.model.actions import Install, Manual
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
@@ -48,11 +48,10 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
                 return Blueprint(False, FOR_ROCM)
             links_cublas = any(family(name) == "cublas" for name in elf.needed)
             opens = () if links_cublas else tuple(sorted(elf.constants(site.target.system.opened_by_name)))
-            facts = {"stack": "executable"} if elf.has_executable_stack else {}
     except (OSError, DamagedError):  # examining the part says what is wrong with it
-        opens, facts = (), {}
+        opens = ()
     search = PreloadFolders(first=_cublas_of_torch(folder, site), added=[str(folder), *cuda_path_folders(site)[:1]])
-    return Blueprint(parts=(Part(library, opens), *parts), search=search, facts=facts)
+    return Blueprint(parts=(Part(library, opens), *parts), search=search)
 
 
 def _library(folder: Path, site: Site) -> Path | None:
@@ -72,22 +71,7 @@ def _cublas_of_torch(folder: Path, site: Site) -> list[str]:
     return [dirname(found.path) for found in torch.libraries if found.path and family(found.name) == "cublas"][:1]
 
 
-def check(snapshot: Snapshot, build: Build) -> list[Finding]:
-    return _executable_stack(snapshot, build) + _int8_on_blackwell(snapshot, build)
-
-
-def _executable_stack(snapshot: Snapshot, build: Build) -> list[Finding]:
-    host = snapshot.host
-    if "stack" not in build.facts or not host.glibc or older(host.glibc, REFUSES_EXECUTABLE_STACK):
-        return []
-    if "glibc.rtld.execstack=2" in host.variables.get("GLIBC_TUNABLES", ""):
-        return []
-    summary = f"{build.label} cannot be imported: it asks for an executable stack, which glibc {host.glibc} refuses"
-    remedy = Remedy(f"Update it to {PLAIN_STACK_SINCE}.", actions=[Install([f"{NAME}>={PLAIN_STACK_SINCE}"], [NAME])])
-    return [Finding("compiler-mismatch", "error", summary, [f"file: {build.binaries[0].path}"], remedy, build.name)]
-
-
-def _int8_on_blackwell(snapshot: Snapshot, build: Build) -> list[Finding]:
+def int8_on_blackwell(snapshot: Snapshot, build: Build) -> list[Finding]:
     cards = listed(card.name for card in snapshot.driver.offered_cards if numbers(card.capability)[:1] == (12,))
     if not cards or not older(build.version, AVOIDS_BLACKWELL_INT8_SINCE):
         return []
@@ -125,8 +109,7 @@ def forecast(entry: LockEntry, contents: LockContents) -> Forecast:
     needs = ("cublas", "cudnn") if cudnn else ("cublas",)
     # Only the wheels for Linux were read.
     kernels = tuple(targets.split()) if system == "Linux" else ()
-    facts = {"stack": "executable"} if older(entry.release, PLAIN_STACK_SINCE) else {}
-    return Forecast(cuda=short(cuda, 1), cudnn=cudnn, targets=kernels, ptx_cuda=cuda, needs=needs, facts=facts)
+    return Forecast(cuda=short(cuda, 1), cudnn=cudnn, targets=kernels, ptx_cuda=cuda, needs=needs)
 
 
 FRAMEWORK = Framework(
@@ -140,9 +123,10 @@ FRAMEWORK = Framework(
     applications=("faster-whisper",),
     is_library=True,
     gpu_build=gpu_build,
-    borrows=True,
+    plain_stack_since=PLAIN_STACK_SINCE,
+    opens_libraries=True,
+    borrows_libraries=True,
     has_test_kernels=True,
-    check=check,
+    check=int8_on_blackwell,
     packaging=Packaging(editions=(Edition(NAME, needs=("cublas",)),), searches_path=True),
-    variables=Variables(read=("GLIBC_TUNABLES",)),
 )

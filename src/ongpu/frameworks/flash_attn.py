@@ -40,7 +40,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint 
     return Blueprint(
         parts=(Part(binary, at_import=True),),
         facts={key: value for key, value in facts.items() if value},
-        optional=came_along(distribution, site),
+        role="optional" if came_along(distribution, site) else None,
     )
 
 

@@ -11,6 +11,7 @@ from ongpu.model.actions import Action, Install, Manual, Rebuild
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.installed import Distribution
 from ongpu.model.locks import Forecast, LockContents, LockEntry
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Snapshot
 from ongpu.model.systems import LINUX, WINDOWS
 from ongpu.model.versions import older
@@ -110,11 +111,11 @@ def _with_cuda(snapshot: Snapshot, build: Build) -> Remedy:
     if not older(build.version, FIRST_WITH_NCCL):
         text += f" From {FIRST_WITH_NCCL}, compiling it also needs NCCL's header and static library."
     install = ["pip", "install", "--force-reinstall", "--no-deps", "--no-binary=lightgbm", f"lightgbm=={version}"]
-    command = ["ongpu", "build", "--python", environment.prefix, "--", *install]
+    commands = shell_of(environment).run("ongpu", "build", "--python", environment.prefix, "--", *install)
     actions: list[Action] = []
     if can_stay and build.remark != FOR_ROCM:
         actions = [Rebuild(build.name, "with CUDA"), *map(Manual, others)]
-    return Remedy(" ".join([text, *others]), [command], actions=actions)
+    return Remedy(" ".join([text, *others]), commands if environment.prefix else [], actions=actions)
 
 
 def newest_nvcc(version: str) -> str | None:
@@ -137,7 +138,7 @@ FRAMEWORK = Framework(
     forecast=forecast,
     aliases=("lgbm", "lgb"),
     is_library=True,
-    side_job=True,
+    role="mostly-cpu",
     ships_kernels=False,  # the OpenCL device compiles its own
     gpu_build=gpu_build,
     build_variables={"CMAKE_ARGS": "-DUSE_CUDA=ON"},

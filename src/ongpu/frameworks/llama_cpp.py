@@ -11,6 +11,7 @@ from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packa
 from ongpu.model.actions import Manual, Rebuild
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Environment, Snapshot
 from ongpu.model.systems import LINUX, WINDOWS
 from ongpu.model.versions import older
@@ -132,7 +133,8 @@ def wrong_variable(environment: Environment, build: Build) -> list[Finding]:
         return []
     variable, system = build.facts["variable"], environment.conventions
     summary = f"{build.label} cannot be imported: {variable} does not lead to a {LIBRARY[system]}"
-    remedy = Remedy(f"Correct {variable}, or unset it to use the package's own library.", system.unsetting(variable))
+    commands = shell_of(environment).unset_variable(variable)
+    remedy = Remedy(f"Correct {variable}, or unset it to use the package's own library.", commands)
     return [Finding("framework-missing", "error", summary, [f"wants: {build.facts['absent']}"], remedy, build.name)]
 
 
@@ -167,7 +169,7 @@ FRAMEWORK = Framework(
     gpu_build=gpu_build,
     build_variables={"CMAKE_ARGS": CMAKE_ARGS},
     older_build_variables={OLD_UNTIL: {"CMAKE_ARGS": OLD_CMAKE_ARGS}},
-    borrows=True,
+    borrows_libraries=True,
     has_test_kernels=True,
     can_be_tried=can_be_tried,
     conflicts=conflicts,

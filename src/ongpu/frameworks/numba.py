@@ -54,7 +54,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
     if nvvm:
         facts |= {"nvvm": str(nvvm), "origin": search.origin(nvvm)} | _linker(separate, search, site)
     release = search.release("nvvm", nvvm) if nvvm else None
-    return Blueprint(cuda=release, incidental=not separate, facts=facts)
+    return Blueprint(cuda=release, role=None if separate else "incidental", facts=facts)
 
 
 def _is_outdated(separate: Path, numba: Path, site: Site) -> bool:
@@ -231,7 +231,7 @@ FRAMEWORK = Framework(
     aliases=("numba-cuda",),
     parts="numba-cuda",
     is_library=True,
-    side_job=True,
+    role="mostly-cpu",
     ships_kernels=False,
     gpu_build=gpu_build,
     has_test_kernels=True,

@@ -16,6 +16,7 @@ from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.locks import Forecast, LockContents, LockEntry
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Copy, Snapshot
 from ongpu.model.systems import WINDOWS, X86_64
 from ongpu.model.versions import numbers, older, short
@@ -114,13 +115,13 @@ def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
         twin = f"{GPU_TWIN}=={short(build.version, 3)}"
         return Remedy(f"Replace {CPU_TWIN} with {twin}.", actions=[Install([twin], installed)])
     # Going back from 3 to PyPI's 2.6 would break what needs it, such as PaddleOCR 3.
-    index, python = OWN_INDEX.format(_index_label(snapshot.driver.cuda, cards)), snapshot.environment.python
+    environment, index = snapshot.environment, OWN_INDEX.format(_index_label(snapshot.driver.cuda, cards))
     text = f"Uninstall {listed(installed or [CPU_TWIN])}, then install {GPU_TWIN} from PaddlePaddle's index at {index}"
-    if snapshot.environment.has_pip:
-        remove, install = [python, "-m", "pip", "uninstall", "-y"], [python, "-m", "pip", "install"]
-    else:
-        remove, install = (["uv", "pip", verb, "--python", python] for verb in ("uninstall", "install"))
-    commands = [[*remove, *(installed or [CPU_TWIN])], [*install, GPU_TWIN, "--index-url", index]]
+    if not environment.prefix:  # as of a lock file, which has no installer to run
+        return Remedy(text, actions=[Manual(text)])
+    shell, confirmed = shell_of(environment), ["-y"] if environment.has_pip else []
+    commands = shell.pip("uninstall", *confirmed, *(installed or [CPU_TWIN]))
+    commands += shell.pip("install", GPU_TWIN, "--index-url", index)
     return Remedy(text, commands, actions=[Manual(text)])
 
 

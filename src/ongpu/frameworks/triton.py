@@ -16,6 +16,7 @@ from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.locks import Forecast, LockContents, LockEntry
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Card, Snapshot
 from ongpu.model.systems import LINUX, WINDOWS
 from ongpu.model.versions import numbers, older, short
@@ -159,7 +160,8 @@ def full_check(snapshot: Snapshot, build: Build) -> list[Finding]:
         findings += _unlinked(snapshot, build) + _ptxas_findings(snapshot, build)
     if not snapshot.environment.build("torch"):
         summary = f"This environment has {build.label}, and no PyTorch to launch its kernels"
-        remedy = Remedy("Name another environment with `--python`, or make one.", [["ongpu", "setup", "torch"]])
+        commands = shell_of(snapshot.environment).setup("torch")
+        remedy = Remedy("Name another environment with `--python`, or make one.", commands)
         findings.insert(0, Finding("framework-missing", "error", summary, [], remedy, build.name))
     return findings
 
@@ -234,14 +236,15 @@ def _unlinked(snapshot: Snapshot, build: Build) -> list[Finding]:
     if not driver or snapshot.driver.assumed:
         return []
     reason = f"{build.label} links with `-lcuda`, and there is no libcuda.so"
-    link = driver.removesuffix(".1")
-    remedy = Remedy("Add that link beside the driver's library.", [["sudo", "ln", "-s", driver, link]])
+    shell, link = shell_of(snapshot.environment), driver.removesuffix(".1")
+    remedy = Remedy("Add that link beside the driver's library.", shell.run_as_root("ln", "-s", driver, link))
     if not older(build.version, "2.2"):
         folder = f"{snapshot.environment.prefix}/lib/libcuda"
-        commands = [["mkdir", "-p", folder]]
-        commands += [["ln", "-s", driver, f"{folder}/{name}"] for name in ("libcuda.so", "libcuda.so.1")]
-        commands.append(["export", f"TRITON_LIBCUDA_PATH={folder}"])
-        remedy = Remedy("Give it a folder with that link, in each shell that starts Python.", commands)
+        commands = shell.run("mkdir", "-p", folder)
+        for name in ("libcuda.so", "libcuda.so.1"):
+            commands += shell.run("ln", "-s", driver, f"{folder}/{name}")
+        commands += shell.set_variable("TRITON_LIBCUDA_PATH", folder)
+        remedy = Remedy(f"Give it a folder with that link{shell.for_each_start}.", commands)
     return [_failure(build, "build-tools-missing", reason, [f"found: {driver}"], remedy)]
 
 
@@ -298,7 +301,7 @@ FRAMEWORK = Framework(
     forecast=forecast,
     is_library=True,
     extends="torch",
-    beside_others="warning",
+    role="bundled",
     ships_kernels=False,
     gpu_build=gpu_build,
     has_test_kernels=True,

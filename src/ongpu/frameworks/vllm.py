@@ -5,6 +5,7 @@ from pathlib import Path
 from ongpu.frameworks.base import FOR_ROCM, Blueprint, Framework, Packaging, Part, Site
 from ongpu.model.findings import Remedy
 from ongpu.model.installed import Distribution
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Snapshot
 
 # The main extension moved to PyTorch's stable interface over several releases, which have both files.
@@ -28,7 +29,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
 
 def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
     text = "Make an environment with the newest vLLM and PyTorch that fit this machine."
-    return Remedy(text, [["ongpu", "setup", "vllm"]])
+    return Remedy(text, shell_of(snapshot.environment).setup("vllm"))
 
 
 FRAMEWORK = Framework(

@@ -5,7 +5,18 @@ from pathlib import Path
 
 from ongpu.catalog.builds import index_label
 from ongpu.frameworks._torch_extensions import beside_torch, came_along, without_cuda
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site, Variables, assigned
+from ongpu.frameworks.base import (
+    FOR_ROCM,
+    Blueprint,
+    Edition,
+    Framework,
+    Packaging,
+    Part,
+    Role,
+    Site,
+    Variables,
+    assigned,
+)
 from ongpu.model.actions import Action, Manual, Rebuild
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
@@ -24,13 +35,12 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
     if no_cuda := without_cuda(site):
         return no_cuda
     binary, built = site.first_file([folder], "_C.so", "_C.*.so"), site.target.read(folder / "cpp_lib.json")
-    optional = came_along(distribution, site)  # such packages fall back on PyTorch's attention
+    # The packages that bring it fall back on PyTorch's attention.
+    role: Role | None = "optional" if came_along(distribution, site) else None
     if not binary:
         if not any(line.startswith("mslk") for line in distribution.requires):
             return Blueprint(False, "was installed without its compiled operators")
-        return Blueprint(
-            facts={} if site.first_file(site.paths, "mslk/attention") else {"lacks": "mslk"}, optional=optional
-        )
+        return Blueprint(facts={} if site.first_file(site.paths, "mslk/attention") else {"lacks": "mslk"}, role=role)
     if re.search(r'"hip": "', built):
         return Blueprint(False, FOR_ROCM)
     if re.search(r'"cuda": null', built):
@@ -41,7 +51,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
         cuda=f"{cuda[1]}.{int(cuda[2])}" if cuda else None,
         parts=(Part(binary),),
         facts={key: value for key, value in facts.items() if value},
-        optional=optional,
+        role=role,
     )
 
 

@@ -10,6 +10,7 @@ from ongpu.model import paths
 from ongpu.model.actions import Action, InstallDriver, Manual
 from ongpu.model.findings import Remedy
 from ongpu.model.names import required_name
+from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Driver, Environment, Snapshot
 from ongpu.model.versions import older
 from ongpu.model.words import listed
@@ -22,22 +23,24 @@ _CONDA_FORGE = ("--override-channels", "-c", "conda-forge")
 def spell(step: Step, snapshot: Snapshot, actions: list[Action]) -> Remedy:
     """Return the step as text and commands. Those of a finding's `actions` that need a person are named too."""
     environment, change = snapshot.environment, step.change
-    text = f"{step.verb.capitalize()} {step.what}."
+    shell, what = shell_of(environment), step.what + step.where
+    text = f"{step.verb.capitalize()} {what}."
     if change.parts.manual:
         text += f" First: {'. '.join(change.parts.manual)}."
     builds = [build for name in change.make_findable if (build := environment.build(name))]
     kept = [build for build in builds if build.distribution not in change.remove]
     if any(_outranks_the_path(environment, build) for build in kept):
-        text = f"Only `ongpu fix` can {step.verb} {step.what}: no variable gets ahead of the copy that it loads now."
+        text = f"Only `ongpu fix` can {step.verb} {what}: no variable gets ahead of the copy that it loads now."
         return Remedy(text + alternatives(actions), actions=actions)
     commands = _wheel_commands(environment, change) + _private_commands(environment, change)
     commands += _conda_commands(environment, change) + _compile_commands(snapshot, change)
     for build in kept:
-        commands += [["ln", "-sf", copy.path, link] for link, copy in missing_links(environment, build).items()]
+        for link, copy in missing_links(environment, build).items():
+            commands += shell.run("ln", "-sf", copy.path, link)
     folders = _library_folders(environment, change, kept)
     if folders and environment.system == "Windows":
         if not all(_searches_path(environment, name) for name in change.make_findable):
-            text = f"Only `ongpu fix` can {step.verb} {step.what}: it does not look for its DLLs on PATH."
+            text = f"Only `ongpu fix` can {step.verb} {what}: it does not look for its DLLs on PATH."
             return Remedy(text + alternatives(actions), actions=actions)
         commands.append(_prompt_with_path(folders))
         text += (
@@ -46,11 +49,11 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action]) -> Remedy:
         )
     elif folders:
         path = ":".join(filter(None, [*folders, snapshot.host.variables.get("LD_LIBRARY_PATH")]))
-        commands.append(["export", f"LD_LIBRARY_PATH={path}"])
-        text += f" Add {listed(folders)} to LD_LIBRARY_PATH in each shell that starts Python."
+        commands += shell.set_variable("LD_LIBRARY_PATH", path)
+        text += f" Add {listed(folders)} to LD_LIBRARY_PATH{shell.for_each_start}."
     if home := _tool_home(environment, change, kept):
-        commands.append(["export", f"XLA_FLAGS=--xla_gpu_cuda_data_dir={home}"])
-        text += " Set XLA_FLAGS in each shell that starts Python."
+        commands += shell.set_variable("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={home}")
+        text += f" Set XLA_FLAGS{shell.for_each_start}."
     return Remedy(text + alternatives(actions), commands, actions=actions)
 
 
@@ -82,7 +85,7 @@ def _compile_commands(snapshot: Snapshot, change: Change) -> list[list[str]]:
         if needs_its_framework(environment, build):
             options.append("--no-build-isolation")
         command = ["ongpu", "build", "--python", environment.python, *assumption_options(snapshot.driver)]
-        commands.append([*command, "--", "pip", "install", *options, change.compile[build.name]])
+        commands += shell_of(environment).run(*command, "--", "pip", "install", *options, change.compile[build.name])
     return commands
 
 
@@ -96,14 +99,14 @@ def assumption_options(driver: Driver) -> list[str]:
 
 def _wheel_commands(environment: Environment, change: Change) -> list[list[str]]:
     installed = {f"{package.name}=={package.version}": package.name for package in environment.packages}
-    wheels, commands = change.parts.wheels, []
+    shell, wheels, commands = shell_of(environment), change.parts.wheels, []
     same_again = [installed.get(line) for line in wheels] == change.remove
     if wheels and same_again:
-        return [_installer(environment, "install", "--force-reinstall", "--no-deps", *exact(wheels))]
+        return shell.pip("install", "--force-reinstall", "--no-deps", *exact(wheels))
     if change.remove:
         overwritten = _libraries_only_for(environment, change.of_old_cuda)
         confirmed = ["-y"] if environment.has_pip else []
-        commands.append(_installer(environment, "uninstall", *confirmed, *change.remove, *overwritten))
+        commands += shell.pip("uninstall", *confirmed, *change.remove, *overwritten)
     if wheels:
         options = []
         if index := change.parts.index:
@@ -112,7 +115,7 @@ def _wheel_commands(environment: Environment, change: Change) -> list[list[str]]
             options.append(f"--only-binary={','.join(names)}")
         staying = [line for line in wheels if line in installed and installed[line] not in change.remove]
         new = exact([line for line in wheels if line not in staying])
-        commands.append(_installer(environment, "install", *new, *staying, *options))
+        commands += shell.pip("install", *new, *staying, *options)
     return commands
 
 
@@ -131,26 +134,18 @@ def _libraries_only_for(environment: Environment, distributions: list[str]) -> l
 
 
 def _private_commands(environment: Environment, change: Change) -> list[list[str]]:
-    return [
-        _installer(environment, "install", "--no-deps", "--target", paths.join(environment.prefix, folder), line)
-        for folder, line in change.private.items()
-    ]
-
-
-def _installer(environment: Environment, verb: str, *arguments: str) -> list[str]:
-    """Return a command for pip, or for uv in an environment without it."""
-    if environment.has_pip and environment.portable:  # without -s, the user's own packages would count as installed
-        return [environment.python, "-s", "-m", "pip", verb, *arguments]
-    if environment.has_pip:
-        return [environment.python, "-m", "pip", verb, *arguments]
-    return ["uv", "pip", verb, "--python", environment.python, *arguments]
+    shell, commands = shell_of(environment), []
+    for folder, line in change.private.items():
+        commands += shell.pip("install", "--no-deps", "--target", paths.join(environment.prefix, folder), line)
+    return commands
 
 
 def _conda_commands(environment: Environment, change: Change) -> list[list[str]]:
     if not change.parts.conda:
         return []
     verb = "install" if environment.kind == "conda" else "create"
-    return [["conda", verb, "-y", "-p", _toolkit_prefix(environment), *_CONDA_FORGE, *change.parts.conda]]
+    prefix = _toolkit_prefix(environment)
+    return shell_of(environment).run("conda", verb, "-y", "-p", prefix, *_CONDA_FORGE, *change.parts.conda)
 
 
 def _toolkit_prefix(environment: Environment) -> str:

@@ -1,18 +1,15 @@
 """What an earlier setup left in an environment, and how a new plan differs from that."""
 
-import csv
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from ongpu.catalog.libraries import FAMILIES, wheel_stem
-from ongpu.files import names, read
+from ongpu.files import read
 from ongpu.frameworks import FRAMEWORKS, OPENS_OR_FAILS, stands_for
+from ongpu.install.records import metadata_folders, name_of, owned_files
 from ongpu.install.request import requirement_name
 from ongpu.install.reversal import exists
 from ongpu.model.installed import Distribution
@@ -45,7 +42,7 @@ class Contents(NamedTuple):
         found = {}
         for name, version in self.versions.items():
             framework = stands_for(name)
-            if framework and framework.publishes(name) and not (framework.side_job and name == framework.name):
+            if framework and framework.publishes(name) and (framework.role == "main" or name != framework.name):
                 found[framework.name] = version
         return found
 
@@ -90,11 +87,7 @@ def changes(contents: Contents, packages: "Resolution") -> PackageChanges:
 
 def files_of(distributions: Sequence[Distribution], prefix: Path) -> list[Path]:
     """Return all that these distributions put into the environment."""
-    paths = []
-    for one in distributions:
-        for folder in _metadata_folders(one):
-            recorded = [one.location / row[0] for row in csv.reader(read(folder / "RECORD").splitlines()) if row]
-            paths += [Path(os.path.normpath(path)) for path in (*recorded, folder, *folder.rglob("*"))]
+    paths = [Path(path) for one in distributions for folder in _metadata_folders(one) for path in owned_files(folder)]
     return [path for path in paths if prefix in path.parents and not path.is_dir()]
 
 
@@ -127,5 +120,4 @@ def _is_direct(one: Distribution) -> bool:
 
 
 def _metadata_folders(one: Distribution) -> list[Path]:
-    entries = [entry for entry in names(one.location) if entry.endswith((".dist-info", ".egg-info"))]
-    return [one.location / entry for entry in entries if canonicalize_name(entry.partition("-")[0]) == one.name]
+    return [folder for folder in metadata_folders([one.location]) if name_of(folder) == one.name]

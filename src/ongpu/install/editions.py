@@ -31,7 +31,7 @@ class _Asked(NamedTuple):
         if self.name != library.name and self.name in names:
             return True
         is_cpu_twin = library.publishes(self.name) and f"{self.name}-gpu" in names and self.name != library.name
-        return not is_cpu_twin and not library.side_job and library.beside_others == "error"
+        return not is_cpu_twin and library.role == "main"
 
 
 def with_editions(request: Request, platform: Platform, every_library: bool, may_compile: bool) -> Iterator[Request]:
@@ -50,7 +50,7 @@ def with_editions(request: Request, platform: Platform, every_library: bool, may
 
 def unpublished(request: Request, every_library: bool) -> list[Framework]:
     """Return the libraries that are wanted for the GPU, and have no build for the request's system."""
-    wanted = [one.library for one in _libraries(request) if every_library or not one.library.side_job]
+    wanted = [one.library for one in _libraries(request) if every_library or one.library.role != "mostly-cpu"]
     return [library for library in wanted if library.packaging.linux_only and request.system != "Linux"]
 
 

@@ -71,11 +71,12 @@ class Step(NamedTuple):
     what: str
     change: Change
     advice_only: bool = False  # `fix` leaves it to the user
+    where: str = ""  # continues `what`, for a change that is made in the environment and not in a lock file
 
     @property
     def description(self) -> str:
         """Return what `fix` does, as in "adds CUDA 10.0"."""
-        return f"{self.verb}s {self.what}"
+        return f"{self.verb}s {self.what}{self.where}"
 
 
 class FixPlan(NamedTuple):
@@ -267,7 +268,7 @@ def _add_libraries(environment: Environment, build: Build, names: list[str], pla
         what = f"cuDNN {short(cudnn or '')}"
     else:
         what = f"CUDA {build.cuda if parts.conda else short(build.cuda, 1)}"
-    return Step("add", f"{what} to this environment only", change)
+    return Step("add", what, change, where=" to this environment only")
 
 
 def _required_wheels(environment: Environment, build: Build, keys: tuple[str, ...], platform: Platform) -> list[str]:

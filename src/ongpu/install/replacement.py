@@ -11,7 +11,6 @@ from ongpu.frameworks import FRAMEWORKS, LIBRARIES
 from ongpu.frameworks.base import Extensions, Framework
 from ongpu.install.choose import Platform, matching, why_unfit
 from ongpu.install.parts import Parts, for_release
-from ongpu.install.windows_builds import has_no_build
 from ongpu.model.snapshot import Build, Environment
 from ongpu.model.versions import numbers, short
 
@@ -27,7 +26,7 @@ def replacement_for(environment: Environment, build: Build, platform: Platform) 
     if build.name not in FRAMEWORKS or not any(offer.capability for offer in platform.offers):
         return None
     framework = FRAMEWORKS[FRAMEWORKS[build.name].stands_on or build.name]
-    if platform.system == "Windows" and has_no_build(framework, build.version):
+    if platform.system == "Windows" and framework.packaging.has_none_for_windows(build.version):
         return None  # going back to an old release is for the user to decide
     specifier = _accepted_versions(environment, framework)
     if specifier is None:

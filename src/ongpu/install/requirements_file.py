@@ -8,6 +8,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
+from ongpu.install.credentials import VARIABLE
 from ongpu.install.manifests import conda, pyproject
 from ongpu.install.manifests.lines import CUDA, LEFT_OUT, PYTHON, option
 from ongpu.model.errors import InputError
@@ -19,7 +20,6 @@ _WITH_VALUE = (
     "--all-releases", "--only-final", PYTHON, CUDA, LEFT_OUT,
 )  # fmt: skip
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 
 
 def lines_of(file: Path, including: tuple[Path, ...] = (), system: str = "Linux") -> Iterator[tuple[str, str]]:
@@ -87,7 +87,7 @@ def _options(line: str, place: str) -> Iterator[tuple[str, str]]:
 
 
 def _expanded(text: str) -> str:
-    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+    return VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
 
 
 def constraint_file(line: str) -> Path | None:

@@ -181,7 +181,7 @@ def _is_beyond_windows(name: str, specifier: SpecifierSet) -> bool:
     if matching(name, specifier, system="Windows"):
         return False
     versions = [row.version for row in matching(name, specifier)] or [clause.version for clause in specifier]
-    return any(windows_builds.has_no_build(FRAMEWORKS[name], version) for version in versions)
+    return any(FRAMEWORKS[name].packaging.has_none_for_windows(version) for version in versions)
 
 
 def _keep_hashes(line: str, parts: Parts) -> Finding | None:

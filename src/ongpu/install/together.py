@@ -148,14 +148,14 @@ class JointChooser:
         frameworks, cuda, extended = dict(request.frameworks), dict(request.cuda), list(request.extended)
         direct, users = list(request.direct), self._library_users(plan, packages)
         brought = [(found, package) for package in packages.values() if (found := stands_for(package.name))]
-        has_gpu_work = bool(users or frameworks or any(not framework.side_job for framework, _ in brought))
+        has_gpu_work = bool(users or frameworks or any(framework.role == "main" for framework, _ in brought))
         for framework, package in brought:
             name = framework.name
             if package.direct:
                 frameworks.pop(name, None)
                 direct = list(dict.fromkeys([*direct, name]))
                 continue
-            if name not in frameworks and framework.side_job and has_gpu_work:
+            if name not in frameworks and framework.role != "main" and has_gpu_work:
                 continue
             dependants = sorted(_dependants(package, packages), key=lambda one: one.name not in self._named)
             self._taken[name] = Version(package.version).public

@@ -9,11 +9,6 @@ from ongpu.model.errors import InstallError
 from ongpu.model.findings import Finding, Remedy
 
 
-def has_no_build(framework: Framework, version: str) -> bool:
-    """Return whether this version is known to have no GPU build for native Windows."""
-    return framework.packaging.has_none_for_windows(version)
-
-
 def missing_builds(framework: Framework) -> str:
     """Return the sentence, without its full stop, that says which releases have no GPU build."""
     last = framework.packaging.last_for_windows

@@ -10,7 +10,7 @@ from ongpu.locks.relevance import bears_on_gpu
 from ongpu.model.locks import LockContents, LockEntry
 from ongpu.model.snapshot import Binary, Build, Copy, Environment, Library, Overlap, Package
 from ongpu.model.systems import Conventions, conventions_of
-from ongpu.model.versions import short
+from ongpu.model.versions import numbers, older, short
 
 SITE = "site-packages"
 _MAJORS = ("11", "12", "13")
@@ -18,15 +18,18 @@ _NAMED_BY_OWN_VERSION = ("cudnn", "nccl", "cusparseLt")
 _SEARCHED = ("LD_LIBRARY_PATH", "PATH", "system")  # the places of a machine's copies in which the loader looks
 
 
-def environment_of(contents: LockContents, builds: list[LockedBuild], outside: Environment, place: str) -> Environment:
-    """Return the environment. `outside` has the machine's facts, and `place` stands for an interpreter and a folder."""
+def environment_of(
+    contents: LockContents, builds: list[LockedBuild], outside: Environment, place: str, glibc: str | None = None
+) -> Environment:
+    """Return the environment. `outside` and `glibc` are the machine's. `place` stands for a Python and its folder."""
     system = conventions_of(contents.platform.system)
     entries = dict(contents.entries)
     for build in (build for build in builds if build.entry.origin != "conda"):
         entries[build.entry.name] = build.entry._replace(version=build.forecast.version or build.entry.version)
     own = _copies(entries, system)
     copies = [*(copy for _, copy in own), *outside.copies]
-    described = [_build(build, copies, system) for build in builds]
+    refuses_stack = numbers(glibc) >= numbers(libraries.REFUSES_EXECUTABLE_STACK)
+    described = [_build(build, copies, system, refuses_stack) for build in builds]
     requires = {build.entry.name: list(build.forecast.requires) for build in builds}
     packages = {name: entry.version for name, entry in entries.items() if bears_on_gpu(name)}
     packages |= {build.distribution: build.version for build in described}
@@ -44,12 +47,14 @@ def environment_of(contents: LockContents, builds: list[LockedBuild], outside: E
     )
 
 
-def _build(locked: LockedBuild, copies: list[Copy], system: Conventions) -> Build:
+def _build(locked: LockedBuild, copies: list[Copy], system: Conventions, refuses_stack: bool) -> Build:
     entry, forecast, module = locked.entry, locked.forecast, locked.module
     version = forecast.version or entry.version
     path = f"{entry.name} {version}"
     needed, lazy = ([_library(locked, key, copies, system) for key in keys] for keys in (forecast.needs, forecast.lazy))
-    binaries = [Binary(path, list(forecast.targets), forecast.ptx_cuda, libraries=list(filter(None, needed)))]
+    stack = path if refuses_stack and module and older(entry.release, module.plain_stack_since) else None
+    found = list(filter(None, needed))
+    binaries = [Binary(path, list(forecast.targets), forecast.ptx_cuda, libraries=found, executable_stack=stack)]
     if lazy:
         binaries.append(Binary(path, libraries=list(filter(None, lazy)), lazy=True))
     is_conda = entry.origin == "conda" and module and not module.publishes(entry.name)

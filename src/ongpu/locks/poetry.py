@@ -10,7 +10,6 @@ from ongpu.locks.toml_text import TomlLock, pyproject_beside, wheels_matter
 from ongpu.model.locks import LockEntry, LockPlatform
 from ongpu.model.names import normal, required_name
 from ongpu.model.projects import Project
-from ongpu.model.snapshot import Environment
 from ongpu.probe.projects.settings import Settings, table
 
 VERSION = 2
@@ -50,13 +49,11 @@ class PoetryLock(LockFile):
     def _followed(self, platform: LockPlatform, chosen: Sequence[str]) -> Iterator[Settings]:
         """Yield the packages of an older lock that the project's dependencies lead to."""
         extras.require("setup", "A lock from Poetry 1")
-        from ongpu.install.planner import Change
-        from ongpu.install.projects.cure import Cure
+        from ongpu.install.projects.markers import scope_for
         from ongpu.install.projects.poetry_lock import needed_packages
 
-        environment = Environment("", platform.python, sites=[str(self.path)], system=platform.system)
         manifest = {"tool": {"poetry": {"group": self._declared(chosen)}}}
-        found = needed_packages(manifest, self._packages, Cure(Change(), environment, []))
+        found = needed_packages(manifest, self._packages, scope_for(platform.python, system=platform.system))
         for package in self._packages:
             locked = found.get(("wheel", normal(package["name"])))
             address = package.get("source", {}).get("url")

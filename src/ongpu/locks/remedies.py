@@ -50,7 +50,7 @@ def _move_leaders(change: Change, environment: Environment) -> None:
 
 def _diff(change: Change, snapshot: Snapshot, lock: LockFile, chosen: Sequence[str]) -> str:
     """Return the edit of the project's manifest, or "" if there is none to be had."""
-    project, environment = lock.project(chosen), _with_conda_labels(snapshot.environment)
+    project, environment = lock.project(chosen), snapshot.environment
     if not project or not extras.installed("setup"):
         return ""
     from ongpu.install.projects import change_project
@@ -59,15 +59,6 @@ def _diff(change: Change, snapshot: Snapshot, lock: LockFile, chosen: Sequence[s
         return change_project(project, change, environment, False, platform_of(snapshot, environment.version)).diff
     except (ValueError, InstallError, OSError):  # the remedy then names the requirements, which serves any project
         return ""
-
-
-def _with_conda_labels(environment: Environment) -> Environment:
-    """Return the environment with a label on conda's builds, or the wheel of that version would seem no change."""
-    names = {build.distribution for build in environment.builds if build.facts.get("origin") == "conda"}
-    packages = [
-        replace(one, version=f"{one.version}+conda") if one.name in names else one for one in environment.packages
-    ]
-    return replace(environment, packages=packages)
 
 
 def _as_requirements(step: Step, finding: Finding, lock: LockFile) -> Remedy:
@@ -97,7 +88,7 @@ def _pinned(line: str, wheels: list[str]) -> str:
 
 
 def _sentence(step: Step) -> str:
-    return f"{step.verb.capitalize()} {step.what.removesuffix(' to this environment only')}."
+    return f"{step.verb.capitalize()} {step.what}."
 
 
 def _afterwards(change: Change) -> str:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ongpu.checks.image_report import merged
 from ongpu.checks.judge import judge
+from ongpu.checks.several_machines import each_machine, merged
 from ongpu.frameworks import KNOWN, canonical
 from ongpu.locks import wheels
 from ongpu.locks.base import LockFile
@@ -45,17 +45,13 @@ def judge_install(
         contents = _with_dependencies(contents, builds)
         builds = locked_builds(contents)
     host = replace(machine.host, system=platform.system, machine=platform.machine)
-    environment = environment_of(contents, builds, machine.environment, str(lock.path))
+    environment = environment_of(contents, builds, machine.environment, str(lock.path), host.glibc)
     snapshot = replace(machine, host=host, environment=environment)
     if redact:
         from ongpu import store
 
         snapshot = store.redact(snapshot)
-    driver = snapshot.driver
-    # Every card that the user names is a machine of its own, as for an image.
-    cards = [[replace(card, ordinal=0)] for card in driver.cards] if driver.assumed else []
-    machines = [replace(snapshot, driver=replace(driver, cards=own)) for own in cards or [driver.cards]]
-    found = merged([_diagnosis(lock, one, platform, builds, unpinned, framework) for one in machines])
+    found = merged([_diagnosis(lock, one, platform, builds, unpinned, framework) for one in each_machine(snapshot)])
     return JudgedInstall(platform, snapshot, found, builds)
 
 
@@ -71,7 +67,7 @@ def _diagnosis(
     findings = []
     for finding in found.findings:
         if finding.code != "framework-missing":
-            findings.append(_without_installer(finding, place))
+            findings.append(finding)
         elif not finding.subject and not unpinned:  # or it may come with one of those
             findings.append(_nothing_locked(lock, framework))
         elif finding.subject and lock.lists_everything:
@@ -103,12 +99,6 @@ def _not_pinned(names: list[str]) -> list[str]:
     if not names:
         return []
     return [f"the file does not pin {listed(names, 5)}; judge what `uv pip compile` or `pip freeze` makes of it"]
-
-
-def _without_installer(finding: Finding, python: str) -> Finding:
-    """Return a finding without the commands that name an interpreter or a prefix, since there is none."""
-    commands = [words for words in finding.remedy.commands if python not in words and "" not in words]
-    return replace(finding, remedy=replace(finding.remedy, commands=commands))
 
 
 def _nothing_locked(lock: LockFile, framework: str | None) -> Finding:

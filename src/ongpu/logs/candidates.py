@@ -55,7 +55,8 @@ def with_candidates(cause: Cause, facts: LogFacts, reader: Reader) -> Cause:
     if facts.machine and (errors := judge(facts.machine).errors):
         if not cause.undecided:
             return cause
-        return cause._replace(code=errors[0].code, summary=errors[0].summary, remedy=errors[0].remedy)
+        first = errors[0]
+        return cause._replace(code=first.code, summary=first.summary, remedy=first.remedy, framework=first.subject)
     likeliest, *others = _likeliest(cause, facts, reader)
     row = described()[likeliest]
     cause = cause._replace(decides=cause.decides or _deciding_command(likeliest, reader))

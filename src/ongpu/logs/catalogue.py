@@ -13,6 +13,7 @@ from ongpu.model.snapshot import Vendor
 
 # From this rank on, a line is a symptom: it folds under any deeper cause in the same log.
 SYMPTOM = 3
+CompilerKind = Literal["toolkit", "host compiler"]
 Place = Literal["Windows", "macOS", "WSL", "container", "Kubernetes"]
 
 
@@ -37,6 +38,8 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     own_cure: bool = False  # the remedy is the application's own, so no other replaces it and no install is added
     candidates: list[Code] = []  # other causes that give the same line, the likeliest first; `code` is likelier still
     decides: str = ""  # the one command that tells `code` from the `candidates`, as the user types it
+    framework: str | None = None  # the one that it says has no GPU, so that the remedy can install its CUDA build
+    unfit: CompilerKind | None = None  # the one that does not suit a build from source, so the remedy names a better
     vendor: Vendor | None = None  # only that vendor's GPUs give it; the remedy is for them
     # One of REASONS in explain.py, which weighs the log's facts. "absent" is for a line that says only that there is
     # no GPU or no CUDA: with the code `no-gpu`, it gets its candidates and its remedy from the facts.

@@ -113,6 +113,7 @@ def _recognised(facts: LogFacts) -> list[Cause]:
         incidental = row.incidental or all(hit.aside for hit in hits)
         cause = Cause(row.code, severity, row.rank, _fill(row.summary, values), remedy, hits, incidental=incidental)
         cause = cause._replace(signature=row, candidates=tuple(row.candidates), decides=row.decides)
+        cause = cause._replace(framework=row.framework, unfit=row.unfit)
         reasoned = REASONS[row.reason](cause, facts) if row.reason else [cause]
         causes += [one._replace(remedy=remedy) if row.own_cure else one for one in reasoned]
     return causes

@@ -55,7 +55,8 @@ def _banner_without_gpu(facts: LogFacts) -> list[Cause]:
     lines = [hit for hit in lines if "card" in facts or not hit.text.startswith("Is CUDA available")]
     if not lines or facts.reaches_gpu or "cpu_chosen" in facts:
         return []
-    return absent(Cause("no-gpu", "error", 6, "PyTorch sees no GPU", Remedy(), lines, incidental=True), facts)
+    cause = Cause("no-gpu", "error", 6, "PyTorch sees no GPU", Remedy(), lines, incidental=True, framework="torch")
+    return absent(cause, facts)
 
 
 def _cpu_build(snapshot: Snapshot, build: Build, facts: LogFacts, has_complaint: bool) -> list[Cause]:

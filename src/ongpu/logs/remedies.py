@@ -100,7 +100,7 @@ def _with_install(remedy: Remedy, cause: Cause, facts: LogFacts, reader: Reader)
         return Remedy(f"{remedy.text} The one for this card is {choice}.", remedy.commands)
     elif code in NO_KERNELS and _is_about_kernels(cause, reader) and installs.is_known_to_fit("torch", facts, reader):
         return Remedy(_in_an_extension(facts))
-    elif code == "compiler-mismatch" and "C++ compiler" in cause.summary:
+    elif cause.unfit == "host compiler":
         return Remedy(_joined(_supported_compiler(facts, reader), remedy.text), remedy.commands)
     elif code in ("package-conflict", "cpu-only-build") and remedy.actions:
         return installs.planned(remedy.actions, cause.build, facts, reader) or Remedy(remedy.text)
@@ -148,10 +148,7 @@ def _unfit_framework(cause: Cause, facts: LogFacts, reader: Reader) -> str | Non
     if cause.build:
         return cause.build if cause.build in FRAMEWORKS else None
     if cause.code == "cpu-only-build":
-        named = (
-            name for name, one in FRAMEWORKS.items() if re.match(rf"{one.title}\b|.* this {one.title}", cause.summary)
-        )
-        return next(named, None)
+        return cause.framework if cause.framework in FRAMEWORKS else None
     is_of_the_build = cause.signature and cause.signature.reason in ("kernels", "driver", "ptx")
     if is_of_the_build and reader.framework and not installs.is_known_to_fit(reader.framework, facts, reader):
         return reader.framework
@@ -166,9 +163,7 @@ def _applications(cause: Cause, reader: Reader) -> str:
 
 
 def _with_our_toolchain(cause: Cause, facts: LogFacts) -> str:
-    lacks_toolkit = cause.code == "toolkit-missing" or (
-        cause.code == "cuda-version-mismatch" and "toolkit" in cause.summary
-    )
+    lacks_toolkit = cause.code == "toolkit-missing" or cause.unfit == "toolkit"
     if not lacks_toolkit or "building" not in facts or facts.machine or "ongpu build" in cause.remedy.text:
         return ""
     return "Or put `ongpu build --` before the install command, which gives it a toolkit that fits."

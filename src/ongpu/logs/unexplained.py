@@ -24,12 +24,12 @@ def failed_build(cause: Cause, facts: LogFacts) -> list[Cause]:
     if limits and msvc and older(limits[1], msvc):
         summary = f"The build failed, and its C++ compiler, MSVC {msvc}, is too new for CUDA {toolkit}"
         remedy = Remedy("Or install a newer CUDA toolkit.")
-        cause = cause._replace(code="compiler-mismatch", summary=summary, remedy=remedy)
+        cause = cause._replace(code="compiler-mismatch", summary=summary, remedy=remedy, unfit="host compiler")
         return [cause._replace(candidates=(), facts=("toolkit", "msvc"))]
     if toolkit and release and numbers(toolkit)[0] != numbers(release)[0]:
         summary = f"The build failed; its toolkit is CUDA {toolkit}, and the framework is built for CUDA {release}"
         remedy = Remedy(f"Install the toolkit of CUDA {release}, and put it first on PATH and in CUDA_HOME.")
-        cause = cause._replace(code="cuda-version-mismatch", summary=summary, remedy=remedy)
+        cause = cause._replace(code="cuda-version-mismatch", summary=summary, remedy=remedy, unfit="toolkit")
         return [cause._replace(candidates=(), facts=("toolkit", "cuda"))]
     if toolkit:
         cause = cause._replace(candidates=tuple(code for code in cause.candidates if code != "toolkit-missing"))

@@ -9,7 +9,6 @@ class Conventions(NamedTuple):
     library_folder: str  # in one of NVIDIA's wheels
     conda_library_folder: str  # in a conda environment
     toolkit_folder: str  # in the CUDA Toolkit
-    venv_python: str  # in a virtual environment
     cuda_driver: str  # what its users call the driver's library
     as_root: tuple[str, ...]  # starts a command that needs root. Windows has a terminal for administrators instead
     kernel_log: tuple[str, ...]  # the command that shows the driver's errors
@@ -17,11 +16,6 @@ class Conventions(NamedTuple):
     finding_a_package: str  # continues advice about a library that is not NVIDIA's
     wheels_since: str = "12"  # from this CUDA on, libraries come from NVIDIA's wheels, and before it from conda-forge
     no_root_needed: str = "no root needed"
-    unset: str | None = "unset"  # the command that clears a variable
-
-    def unsetting(self, variable: str) -> list[list[str]]:
-        """Return the commands that clear a variable."""
-        return [[self.unset, variable]] if self.unset else []
 
 
 LINUX = Conventions(
@@ -30,7 +24,6 @@ LINUX = Conventions(
     library_folder="lib",
     conda_library_folder="lib",
     toolkit_folder="lib64",
-    venv_python="bin/python",
     cuda_driver="libcuda",
     as_root=("sudo",),
     kernel_log=("sudo", "dmesg", "--level=err,warn"),
@@ -43,7 +36,6 @@ WINDOWS = Conventions(
     library_folder="bin",
     conda_library_folder="Library/bin",
     toolkit_folder="bin",
-    venv_python="Scripts/python.exe",
     cuda_driver="nvcuda.dll",
     as_root=(),
     kernel_log=("eventvwr", "/c:System"),
@@ -51,7 +43,6 @@ WINDOWS = Conventions(
     finding_a_package="the package's own installation notes name it",
     wheels_since="11.2",  # the wheels for CUDA 11 are of 11.8, whose files have the names of 11.2's
     no_root_needed="no administrator needed",
-    unset=None,  # PowerShell and cmd share none
 )
 X86_64 = ("x86_64", "AMD64")  # what Linux and Windows call that processor
 SYSTEMS = {system.name: system for system in (LINUX, WINDOWS)}  # those whose driver and binaries ongpu examines

@@ -89,8 +89,8 @@ class BuildFinder:
             hosts=[host.name] if host else [],
             variants=list(plan.variants),
             described=framework.is_library and not plan.picks_one,
-            optional=plan.optional and not any(map(_stops_the_import, binaries)),
-            incidental=plan.incidental,
+            optional=plan.role == "optional" and not any(map(_stops_the_import, binaries)),
+            incidental=plan.role == "incidental",
             facts=dict(plan.facts),
         )
 

@@ -16,7 +16,7 @@ from ongpu.targets.paths import basename
 # The only variables that a snapshot keeps.
 VARIABLES = (
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES",
-    "LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_HOME", "CUDA_PATH",
+    "LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES", "CUDA_HOME", "CUDA_PATH",
     *(name for framework in KNOWN.values() for name in framework.variables.read),
 )  # fmt: skip
 

@@ -11,8 +11,8 @@ from ongpu import child, failures
 from ongpu.catalog.libraries import DRIVER_LIBRARIES, family
 from ongpu.checks import overview
 from ongpu.checks.cards import not_offered
-from ongpu.checks.describe import main_builds
 from ongpu.checks.judge import selected
+from ongpu.checks.roles import main_builds
 from ongpu.diagnosis import diagnose
 from ongpu.frameworks import CPU_ONLY, GROWTH, KNOWN, canonical, host_of_companion
 from ongpu.model.findings import Finding, Remedy, Report, by_severity, extended
@@ -140,7 +140,7 @@ def _run(snapshot: Snapshot, trial: Trial, limit: float) -> child.Result:
         **reference.inputs(),
         "framework": trial.build.name,
         "gpu": trial.card and trial.card.ordinal,
-        "import_first": _lender(snapshot) if KNOWN[trial.build.name].borrows else None,
+        "import_first": _lender(snapshot) if KNOWN[trial.build.name].borrows_libraries else None,
     }
     env = {**os.environ, **(GROWTH if trial.card else CPU_ONLY)}
     with child.Child([snapshot.environment.python, child.WORKERS / "verify.py"], limit, env, kept=True) as worker:

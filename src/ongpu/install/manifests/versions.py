@@ -14,7 +14,7 @@ def from_poetry(constraint: str) -> str:
     clauses = []
     for operator, version in _clauses(constraint):
         if operator in ("^", "~"):
-            clauses += [f">={version}", f"<{_next_release(operator, numbers(version))}"]
+            clauses += [f">={version}", f"<{next_release(operator, numbers(version))}"]
         else:
             clauses.append(f"{'==' if operator in ('', '=') else operator}{version}")
     return _checked(clauses)
@@ -31,7 +31,7 @@ def _clauses(constraint: str) -> list[tuple[str, str]]:
     return [(operator, version) for operator, version in _CLAUSE.findall(constraint) if version != "*"]
 
 
-def _next_release(operator: str, parts: tuple[int, ...]) -> str:
+def next_release(operator: str, parts: tuple[int, ...]) -> str:
     """Return the first release that `^` or `~` rules out."""
     if not parts:
         raise ValueError(f"`{operator}` needs a version")

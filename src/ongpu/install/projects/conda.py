@@ -64,7 +64,8 @@ def _revise_conda(yaml: YamlText, cure: Cure) -> list[str]:
         missing.pop(declared.name, None)
         if wheel is not None:
             conda_specs.note_move(declared, spec, cure)
-            yaml.replace(_CONDA, position, [])
+            is_last = len(yaml.items(*_CONDA)) == 1  # YAML has no empty list in the block style
+            yaml.replace(_CONDA, position, ["pip"] if is_last else [])
             if wheel:
                 cure.optional.discard(wheel)
                 for_others.insert(0, declared._replace(name=wheel).line(cure.scope.elsewhere))

@@ -2,6 +2,7 @@
 
 import re
 import urllib.parse
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from ongpu import files
 from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion, releases
+from ongpu.install.conda_records import displaced_by
 from ongpu.install.indexes import Index
 from ongpu.install.planner import Change
 from ongpu.install.projects import ranges
@@ -104,6 +106,7 @@ class Cure:
         self._met: set[str] = set()
         wanted = pins_of(change.parts.wheels, change.parts.index)
         self.dropped = {str(canonicalize_name(name)) for name in change.remove} - set(wanted)
+        self._from_conda = _from_conda(environment, set(wanted) & set(change.remove))
         labels = {required_name(line): _labels(line) for line in change.parts.wheels}
         self.pins = {name: pin for name, pin in wanted.items() if not self._only_reinstalls(pin, labels[name])}
         self.index = next((pin.own_index for pin in self.pins.values() if pin.own_index), None)
@@ -204,7 +207,8 @@ class Cure:
         pin, owner = self.pins.get(name), host_of_companion(name) or framework_of(name)
         if not pin or not owner or not owner.packaging.own_index:
             return False
-        return bool(pin.own_index) or (owner.name in self.pins and "+" in self.installed.get(owner.name, ""))
+        is_default_wheel = "+" not in self.installed.get(owner.name, "") and owner.name not in self._from_conda
+        return bool(pin.own_index) or (owner.name in self.pins and not is_default_wheel)
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -214,7 +218,8 @@ class Cure:
         """Return whether a pin is for the installed build. `labels` are those that it was written with."""
         label = pin.own_index.label if pin.own_index else min(labels, default="")
         version = f"{pin.version}+{label}" if label else pin.version
-        return bool(pin.version) and not pin.extras and self.installed.get(pin.name) == version
+        is_same = bool(pin.version) and not pin.extras and self.installed.get(pin.name) == version
+        return is_same and pin.name not in self._from_conda
 
     def _follows(self, pin: Dependency) -> bool:
         return pin.name in self.installed and not pin.specifier and not pin.extras and not pin.url
@@ -243,6 +248,15 @@ class Cure:
 def _labels(text: str) -> set[str]:
     """Return the labels of the versions in a requirement, such as cu126."""
     return set(re.findall(r"\+([\w.]+)", text))
+
+
+def _from_conda(environment: Environment, distributions: set[str]) -> set[str]:
+    """Return those that are conda's builds. These have no label, and so the same version as the default wheel."""
+    found = {build.distribution for build in environment.builds if build.facts.get("origin") == "conda"}
+    if environment.kind == "conda":
+        for record in displaced_by(distributions, Path(environment.prefix)).packages:
+            found |= record.distributions
+    return found & distributions
 
 
 def _installed(environment: Environment) -> dict[str, str]:

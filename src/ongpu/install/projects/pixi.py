@@ -148,7 +148,7 @@ class _PixiEditor:
             if standard.revise_list(lines, self._cure):
                 self._declaring.append(feature)
             own = {canonicalize_name(key) for _, key in self._declared(feature, _WHEELS)}
-            for declared in standard.declared_in(lines, self._cure):
+            for declared in standard.declared_in(lines, self._cure.scope):
                 pin = self._cure.pins.get(declared.name)
                 if pin and pin.own_index and pin.name not in own:
                     self._own_table(feature, _WHEELS)[pin.name] = _value(

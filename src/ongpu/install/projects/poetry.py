@@ -28,7 +28,9 @@ def edit(project: Project, cure: Cure) -> dict[Path, str]:
     document = documents.read_toml(project.manifest)
     lists = standard.lists_in(document)
     # Where a standard list declares a package, Poetry's table for that group only says where it comes from.
-    listed = {(_keys_for(one), declared.name) for one in lists for declared in standard.declared_in(one.lines, cure)}
+    listed = {
+        (_keys_for(one), declared.name) for one in lists for declared in standard.declared_in(one.lines, cure.scope)
+    }
     declaring = [one for one in lists if standard.revise_list(one.lines, cure)]
     own_tables = []
     for keys, table in tables_in(document).items():
@@ -48,7 +50,7 @@ def edit(project: Project, cure: Cure) -> dict[Path, str]:
             others = [{"version": "*", "markers": cure.scope.elsewhere}] if cure.is_indirect(pin) else []
             table[pin.name] = _value([*others, _entry(document, pin) | {"markers": cure.scope.here}])
     for one in declaring:
-        for declared in standard.declared_in(one.lines, cure):
+        for declared in standard.declared_in(one.lines, cure.scope):
             if declared.name in cure.pins:
                 _add_detail(document, _keys_for(one), cure.pins[declared.name], cure)
     return {project.manifest: documents.dumped(document, documents.read_text(project.manifest))}
@@ -81,13 +83,13 @@ def relock(poetry: str, project: Project, copy: ScratchCopy, cure: Cure, environ
     locks.run_manager(command, copy, variables)
     text = copy.read_lock(project.lock)
     old = locked(project, cure, environment)
-    return Relocked(text, old, locked_packages(documents.read_toml(copy.path(project.manifest)), text, cure))
+    return Relocked(text, old, locked_packages(documents.read_toml(copy.path(project.manifest)), text, cure.scope))
 
 
 def locked(project: Project, cure: Cure, _: Environment) -> LockedPackages:
     """Return what the lock gives the interpreter as it stands."""
     assert project.lock
-    return locked_packages(documents.read_toml(project.manifest), documents.read_text(project.lock), cure)
+    return locked_packages(documents.read_toml(project.manifest), documents.read_text(project.lock), cure.scope)
 
 
 def _keys_for(requirements: standard.RequirementList) -> tuple[str, ...]:
@@ -105,7 +107,7 @@ def _revise_entries(document: TomlTable, table: TomlTable, key: str, cure: Cure,
     """Edit one package of one of Poetry's tables. On other machines, its entries keep their meaning."""
     old, new = entries_in(table[key]), []
     for entry in old:
-        if not applies(entry, cure):
+        if not applies(entry, cure.scope):
             new.append(entry)
             continue
         name, revised = _revised_entry(document, key, entry, cure, is_detail)
@@ -157,7 +159,7 @@ def _add_detail(document: TomlTable, keys: tuple[str, ...], pin: Dependency, cur
     table = table_at(document, *keys)
     key = next((key for key in table if canonicalize_name(key) == pin.name), pin.name)
     entries = entries_in(table.get(key))
-    if not pin.own_index or any(applies(entry, cure) for entry in entries):
+    if not pin.own_index or any(applies(entry, cure.scope) for entry in entries):
         return
     entries = entries or [{"version": "*", "markers": cure.scope.elsewhere}]
     entries.append({"source": _source_in(document, pin.own_index), "markers": cure.scope.here})

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from ongpu.install.projects import documents, ranges
 from ongpu.install.projects.cure import Cure, Dependency
 from ongpu.install.projects.documents import TomlTable, table_at
+from ongpu.install.projects.markers import MarkerScope
 
 Entry = dict[str, Any]  # one constraint of a package; a package may have several, for different machines
 DIRECT = ("url", "path", "git", "branch", "tag", "rev", "subdirectory", "develop")
@@ -30,12 +31,12 @@ def entries_in(value: object) -> list[Entry]:
     return [entry if isinstance(entry, dict) else {"version": str(entry)} for entry in entries]
 
 
-def applies(entry: Entry, cure: Cure, extra: str = "") -> bool:
+def applies(entry: Entry, scope: MarkerScope, extra: str = "") -> bool:
     """Return whether an entry holds for the interpreter."""
-    python = cure.scope.values["python_full_version"]
+    python = scope.values["python_full_version"]
     return (
-        cure.scope.applies(entry.get("markers"), extra)
-        and entry.get("platform") in (None, cure.scope.values["sys_platform"])
+        scope.applies(entry.get("markers"), extra)
+        and entry.get("platform") in (None, scope.values["sys_platform"])
         and any(one.contains(python, True) for one in ranges.from_poetry(entry.get("python", "*")))
     )
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from ongpu.install.manifests.versions import next_release
 from ongpu.model.versions import numbers
 
 _CLAUSE = re.compile(r"(===|[<>=!~]=|[<>=^~])? *(\d[\w.*+!-]*)")
@@ -48,15 +49,9 @@ def from_conda(constraint: str) -> SpecifierSet:
 
 
 def _poetry_clause(operator: str, version: str) -> str:
-    parts = list(numbers(version))
-    if operator == "^":  # up to the next change in the first part that is not 0
-        last = next((position for position, part in enumerate(parts) if part), len(parts) - 1)
-    elif operator == "~":
-        last = min(1, len(parts) - 1)
-    else:
-        return f"{'==' if operator in ('', '=') else operator}{version}"
-    limit = ".".join(map(str, [*parts[:last], parts[last] + 1]))
-    return f">={version.partition('+')[0]},<{limit}"
+    if operator in ("^", "~"):
+        return f">={version.partition('+')[0]},<{next_release(operator, numbers(version))}"
+    return f"{'==' if operator in ('', '=') else operator}{version}"
 
 
 def _joined(clauses: list[str]) -> SpecifierSet:

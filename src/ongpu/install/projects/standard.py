@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from ongpu.install.projects.cure import Cure, Dependency
 from ongpu.install.projects.documents import TomlTable, list_at, table_at
-from ongpu.install.projects.markers import both
+from ongpu.install.projects.markers import MarkerScope, both
 
 
 class RequirementList(NamedTuple):
@@ -35,10 +35,10 @@ def parsed(line: object) -> Requirement | None:
         return None
 
 
-def declared_in(lines: list[Any], cure: Cure) -> Iterator[Dependency]:
+def declared_in(lines: list[Any], scope: MarkerScope) -> Iterator[Dependency]:
     """Yield the requirements that hold for the interpreter."""
     for requirement in filter(None, map(parsed, lines)):
-        if cure.scope.applies(requirement.marker):
+        if scope.applies(requirement.marker):
             yield Dependency.of(requirement)
 
 
@@ -86,7 +86,7 @@ def revise_list(lines: list[Any], cure: Cure, only_conflicts: bool = False) -> s
             lines[position] = first
         for line in rest:
             lines.insert(position + 1, line)
-    return {declared.name for declared in declared_in(lines, cure) if declared.name in cure.pins}
+    return {declared.name for declared in declared_in(lines, cure.scope) if declared.name in cure.pins}
 
 
 def add_pin(lines: list[Any], pin: Dependency, cure: Cure) -> None:

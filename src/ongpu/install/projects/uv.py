@@ -166,7 +166,7 @@ def _likeness(document: TomlTable, choice: _Choice, cure: Cure) -> int:
     sources = {canonicalize_name(key): value for key, value in table_at(document, "tool", "uv", "sources").items()}
     score = 0
     for lines in (one.lines for one in standard.lists_in(document) if (one.kind, one.name) == choice):
-        for declared in standard.declared_in(lines, cure):
+        for declared in standard.declared_in(lines, cure.scope):
             version = cure.installed.get(declared.name, "")
             own = [
                 one for one in entries_of(sources.get(canonicalize_name(declared.name))) if choice in _normalised(one)
@@ -188,7 +188,9 @@ def _packages(exported: str, lock: str, cure: Cure) -> LockedPackages:
     for entry in msgspec.toml.decode(lock).get("package", []):
         entries.setdefault(entry["name"], []).append(entry)
     packages = []
-    for declared in standard.declared_in([re.sub(r"(^|\s)#.*", "", line) for line in exported.splitlines()], cure):
+    for declared in standard.declared_in(
+        [re.sub(r"(^|\s)#.*", "", line) for line in exported.splitlines()], cure.scope
+    ):
         candidates = entries.get(declared.name, [])
         entry = next((one for one in candidates if declared.version in (None, one.get("version"))), None)
         if entry:

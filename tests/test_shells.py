@@ -1,0 +1,27 @@
+"""A remedy's commands for a terminal and for a Dockerfile."""
+
+import pytest
+from msgspec.structs import replace
+
+from ongpu.model.shells import shell_of
+from ongpu.model.snapshot import Environment, Image
+
+SYSTEMS = Environment("/usr/bin/python3", "3.12", "/usr", managed=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "typed", "in_dockerfile"),
+    [
+        ("run_as_root", ["ln", "a"], "sudo ln a", "RUN ln a"),
+        ("set_variable", ["A", "b"], "export A=b", "ENV A=b"),
+        ("unset_variable", ["A"], "unset A", "ENV A="),
+        ("pip", ["install", "a"], "/usr/bin/python3 -m pip install a", "RUN /usr/bin/python3 -m pip install a --break-system-packages"),
+        ("conda_install", ["a"], "conda install -p /usr -c conda-forge a", "RUN conda install -y -p /usr -c conda-forge a"),
+        ("system_install", ["apt-get", ["a"]], "sudo apt-get install a", "RUN sh -c apt-get update && apt-get install -y a"),
+        ("system_install", ["pacman", ["a"]], "sudo pacman -S a", "RUN pacman -S --noconfirm a"),
+        ("setup", ["jax"], "ongpu setup jax", "ongpu setup jax --emit dockerfile"),
+    ],
+)  # fmt: skip
+def test_each_kind_of_command(method, arguments, typed, in_dockerfile):
+    for environment, line in ((SYSTEMS, typed), (replace(SYSTEMS, image=Image("a")), in_dockerfile)):
+        assert list(map(" ".join, getattr(shell_of(environment), method)(*arguments))) == [line]
