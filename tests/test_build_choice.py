@@ -9,7 +9,7 @@ from ongpu.cli.build import LIBRARIES
 from ongpu.model.errors import InstallError
 from ongpu.toolchain import cache, choose
 from ongpu.toolchain.command import interpreter_of, named_packages
-from ongpu.toolchain.compilers import Compilers, HostCompiler
+from ongpu.toolchain.compilers import Compilers, CxxCompiler
 from ongpu.toolchain.jobs import job_count
 from ongpu.toolchain.needs import ToolchainNeeds
 
@@ -53,7 +53,7 @@ def test_the_nvcc_fits_framework_card_and_driver(wanted, installed, own, private
     ],
 )
 def test_the_host_compiler_suits_nvcc_glibc_and_libstdcxx(release, majors, glibc, libstdcxx, expected):
-    machine = Compilers([], [HostCompiler(major, "gcc", "g++") for major in majors], glibc, libstdcxx)
+    machine = Compilers([], [CxxCompiler(major, "gcc", "g++") for major in majors], glibc, libstdcxx)
     pairs = choose.pairs(needs("8.0", release, oldest_gcc=9), machine, choose.described(release))
     assert [(pair.host.major, bool(pair.host.cxx)) for pair in pairs] == expected
 

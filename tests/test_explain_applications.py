@@ -67,7 +67,7 @@ HEALTHY = [
 
 
 @pytest.mark.parametrize(("log", "code", "cure"), FAULTS)
-def test_the_cause_comes_first_with_the_applications_own_cure(log, code, cure):
+def test_the_cause_comes_first_with_the_applications_own_remedy(log, code, cure):
     first = ongpu.explain(log).errors[0]
     assert first.code == code
     assert cure in first.remedy.text

@@ -115,7 +115,9 @@ def test_a_healthy_lock_is_not_blamed_for_a_build_installed_by_hand(made, machin
     assert uv_pip(root / ".venv", "install", "torch==2.14.1").returncode == 0
     before = tree(root)
     done = machine.ongpu("fix", "--yes", cwd=root)
-    assert done.returncode == 2 and "has strayed" in done.stderr and "uv sync" in done.stderr and tree(root) == before
+    assert (
+        done.returncode == 2 and "is out of sync" in done.stderr and "uv sync" in done.stderr and tree(root) == before
+    )
     manage("uv", root, "sync")
     assert machine.report("doctor", cwd=root).codes == []
 
@@ -131,7 +133,7 @@ def edited_pip_lines(folder, lines, torch):
 
 @pytest.mark.parametrize("lines", [["torch==2.10.0"], ["torch<2.11"], ["torch", "torchvision==0.25.0"]])
 def test_a_pin_that_fits_is_not_the_fault(tmp_path, lines):
-    with pytest.raises(InputError, match="has strayed") as raised:
+    with pytest.raises(InputError, match="is out of sync") as raised:
         edited_pip_lines(tmp_path, lines, "2.14.1")
     assert "conda env update" in raised.value.hint
 

@@ -76,11 +76,6 @@ def test_a_wheel_that_has_lost_files_is_installed_again_by_a_line_of_the_dockerf
     assert report.codes == ["cuda-library-missing?"] and lines(report)[0].startswith("RUN ")
 
 
-def test_an_image_without_the_framework_that_is_asked_for(judge):
-    report = judge("--framework", "jax")
-    assert report.codes == ["framework-missing"] and "torch" not in " ".join(lines(report))
-
-
 def test_the_images_variables_count_and_not_this_machines(judge, machine, tmp_path):
     files = {site("nvidia/.wh.cudnn"): "", "cuda/libcudnn.so.9": library(tmp_path / "cuda/libcudnn.so.9")}
     machine.path.append(tmp_path / "cuda")

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.markers import Marker
 
-import ongpu
+from ongpu.locks.installs import Installs
 from ongpu.locks.markers import holds
-from ongpu.locks.reading import LARGEST_FILE
+from ongpu.locks.reading import LARGEST_FILE, open_lock
 from ongpu.model.locks import LockPlatform
 from ongpu.model.markers import marker_facts
+from ongpu.model.snapshot import VERSION, Driver, Environment, Host, Snapshot
 from tests.support.locks import EXTRAS, apply, codes, judged, publish_with_libraries
 from tests.support.project_files import CASES, PROJECT
 from tests.support.projects import manage
@@ -251,10 +252,11 @@ def test_a_wheel_takes_the_place_of_condas_cpu_build_of_that_version(write):
 
 
 @pytest.mark.parametrize(("version", "glibc", "is_refused"), [("4.5.0", "2.41", True), ("4.5.0", "2.40", False), ("4.6.0", "2.41", False)])  # fmt: skip
-def test_an_executable_stack_under_this_machines_glibc(write, monkeypatch, version, glibc, is_refused):
-    monkeypatch.setattr("ongpu.targets.live._glibc", lambda: glibc)
-    report = ongpu.diagnose(lock=write("requirements.txt", f"ctranslate2=={version}\n"))
-    assert ("compiler-mismatch" in codes(report)) == is_refused
+def test_an_executable_stack_under_this_machines_glibc(write, version, glibc, is_refused):
+    lock = open_lock(write("requirements.txt", f"ctranslate2=={version}\n"))
+    machine = Snapshot(VERSION, Host(glibc=glibc), Driver(), Environment("", ""))
+    install, _ = Installs(lock, machine, "3.12").to_report([])
+    assert ("compiler-mismatch" in codes(install.diagnosis)) == is_refused
 
 
 def test_pixi_environments_and_platforms(write):

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from ongpu.checks.absent import nothing_installed
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Environment, Image
 
@@ -25,3 +26,8 @@ SYSTEMS = Environment("/usr/bin/python3", "3.12", "/usr", managed=True)
 def test_each_kind_of_command(method, arguments, typed, in_dockerfile):
     for environment, line in ((SYSTEMS, typed), (replace(SYSTEMS, image=Image("a")), in_dockerfile)):
         assert list(map(" ".join, getattr(shell_of(environment), method)(*arguments))) == [line]
+
+
+def test_a_new_dockerfile_has_the_framework_that_was_asked_for():
+    remedy = nothing_installed(replace(SYSTEMS, image=Image("a")), "jax").remedy
+    assert remedy.commands == [["ongpu", "setup", "jax", "--emit", "dockerfile"]]

@@ -119,7 +119,7 @@ def test_trees_that_miss_one_feature_or_one_round_are_wrong():
 def test_lightgbm_is_compiled_only_where_that_can_work(version, is_rebuilt, major):
     build = Build("lightgbm", "LightGBM", version, "lightgbm", gpu=False)
     driver = Driver("580.1", "13.0", cards=[Card("H100", "9.0", 0)])
-    snapshot = Snapshot(1, Host(), driver, Environment("python", "3.12", builds=[build]))
+    snapshot = Snapshot(1, Host(), driver, Environment("python", "3.12", "/env", builds=[build]))
     remedy = LIBRARIES["lightgbm"].gpu_build(snapshot, build)
     assert bool(remedy.actions) == is_rebuilt
     assert remedy.commands[0][-1] == f"lightgbm=={version if is_rebuilt else '4.6.0'}"

@@ -89,7 +89,7 @@ def mig(snapshot: Snapshot) -> Finding | None:
     )
 
 
-def sick(snapshot: Snapshot) -> Finding | None:
+def card_fault(snapshot: Snapshot) -> Finding | None:
     """Return a card's own fault, which explains better than CUDA's error number why CUDA cannot start."""
     if snapshot.driver.libcuda.error == CUDA_NOT_READY:
         return None

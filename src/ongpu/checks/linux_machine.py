@@ -17,6 +17,7 @@ from ongpu.checks.driver_errors import (
     NVML_NOT_LOADED,
     NVML_UNKNOWN,
     busy,
+    card_fault,
     card_names,
     driver_error,
     driver_install,
@@ -24,7 +25,6 @@ from ongpu.checks.driver_errors import (
     lost,
     mig,
     misfit_driver,
-    sick,
 )
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Snapshot
@@ -254,5 +254,6 @@ def failed(snapshot: Snapshot) -> Finding:
 
 ALWAYS = (hung, stub, mismatch, lost, slurm, hidden)
 WITHOUT_A_CARD = (
-    wsl, permissions, container, no_card, no_module, no_libcuda, misfit_driver, wrong_modules, mig, sick, busy, failed,
+    wsl, permissions, container, no_card, no_module, no_libcuda, misfit_driver, wrong_modules, mig,
+    card_fault, busy, failed,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The faults that compiling a package again cures, if it was compiled on this machine in the first place."""
+"""The faults that compiling a package again fixes, if it was compiled on this machine in the first place."""
 
 from msgspec.structs import replace
 

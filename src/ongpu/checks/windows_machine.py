@@ -6,13 +6,13 @@ from ongpu.checks.driver_errors import (
     CUDA_NO_DEVICE,
     NVML_MISMATCH,
     busy,
+    card_fault,
     card_names,
     driver_error,
     driver_install,
     hidden,
     lost,
     misfit_driver,
-    sick,
 )
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Snapshot
@@ -83,4 +83,4 @@ def failed(snapshot: Snapshot) -> Finding:
 
 
 ALWAYS = (hung, mismatch, lost, hidden)
-WITHOUT_A_CARD = (stopped_card, no_card, no_driver, misfit_driver, sick, busy, failed)
+WITHOUT_A_CARD = (stopped_card, no_card, no_driver, misfit_driver, card_fault, busy, failed)

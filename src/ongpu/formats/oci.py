@@ -61,13 +61,13 @@ class _Config(msgspec.Struct):
     config: _Start | None = None
 
 
-class _Process(msgspec.Struct):
+class _BundleProcess(msgspec.Struct):
     env: list[str] = []
     cwd: str = "/"
 
 
 class _Bundle(msgspec.Struct):
-    process: _Process
+    process: _BundleProcess
 
 
 def stored_images(read: Reader) -> list[StoredImage] | None:

@@ -21,7 +21,7 @@ _CONDA_RECORD = re.compile(r"(?:cuda-nvvm-impl|cuda-nvvm|cuda-nvcc-impl|cuda-nvc
 _BUILTINS = re.compile(r"nvrtc-builtins64_(\d+)(\d)\.dll")
 
 
-class Layout(NamedTuple):
+class ToolkitLayout(NamedTuple):
     """Where one system has the toolkit's libraries."""
 
     files: tuple[str, ...]  # the patterns for a library's name
@@ -32,8 +32,8 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    LINUX: Layout(("lib{}.so.*", "lib{}.so"), ("nvvm/lib64", "lib64", "lib"), default_home="usr/local/cuda"),
-    WINDOWS: Layout(
+    LINUX: ToolkitLayout(("lib{}.so.*", "lib{}.so"), ("nvvm/lib64", "lib64", "lib"), default_home="usr/local/cuda"),
+    WINDOWS: ToolkitLayout(
         ("{}64_*.dll", "{}_[0-9]*.dll"), ("nvvm/bin", "bin"), ("nvvm/bin/x64", "bin/x64", "bin/x86_64"), ("Library", "")
     ),
 }

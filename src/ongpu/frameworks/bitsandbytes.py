@@ -131,8 +131,8 @@ def _unset(environment: Environment) -> Remedy:
     return Remedy(f"Unset {OVERRIDE}, so that it follows PyTorch's CUDA.", commands)
 
 
-def _no_binary(environment: Environment, build: Build, torch: Build | None) -> list[Finding]:
-    if not torch or not torch.cuda or not build.variants or torch.cuda in build.variants or "override" in build.facts:
+def _no_binary(environment: Environment, build: Build, torch: Build) -> list[Finding]:
+    if not torch.cuda or not build.variants or torch.cuda in build.variants or "override" in build.facts:
         return []
     near, is_old = _nearest(build.variants, torch.cuda), older(build.version, TAKES_NEAREST_SINCE)
     if near and not is_old:

@@ -144,10 +144,10 @@ def check(snapshot: Snapshot, build: Build) -> list[Finding]:
     """Return the faults that someone who did not ask about Triton should hear of."""
     if not snapshot.environment.build("torch"):
         return full_check(snapshot, build) if snapshot.environment.builds == [build] else []
-    if "users" in build.facts and not _too_old(snapshot, build):
-        return full_check(snapshot, build)
     if _too_old(snapshot, build):  # nothing can be done, and most people never compile
         return []
+    if "users" in build.facts:
+        return full_check(snapshot, build)
     # A driver outside the loader's cache mostly goes with a compiler that has search paths of its own, as in Nix.
     link = _unlinked(snapshot, build) if "libcuda is registered" in build.facts else []
     return _other_release(snapshot, build) + _tools(snapshot, build) + link + _ptxas_findings(snapshot, build)

@@ -160,13 +160,13 @@ def _make_interpreter(wanted: Installation, prefix: Path) -> None:
 
 
 def _fetch(wanted: Installation, python: Path, stage: Path) -> None:
-    from ongpu.install.resolver import Resolver
+    from ongpu.install.resolver import PackageResolver
 
     plan = wanted.plan
     if wanted.wheels.fetch:
         hashes = hashes_in(plan.parts.wheels)
         lines = [" ".join([package.line, *hashes.get(package.name, [])]) for package in wanted.wheels.fetch]
-        Resolver(plan.python, plan.parts.wheels, plan.parts.index, str(python)).install_exactly(lines, stage)
+        PackageResolver(plan.python, plan.parts.wheels, plan.parts.index, str(python)).install_exactly(lines, stage)
     if wanted.toolkit:
         engines.conda_install(wanted.toolkit, stage / toolkit_folder(wanted.toolkit))
 

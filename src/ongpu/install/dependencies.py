@@ -17,7 +17,7 @@ from ongpu.probe.packages import probe_site
 _EXTRA = re.compile(r'extra == "([^"]+)"')
 
 
-class Dependency(NamedTuple):
+class InstalledRequirement(NamedTuple):
     dependant: str
     name: str
     requirement: Requirement
@@ -55,7 +55,7 @@ class DependencyGraph:
                 pending += [dependency.name for dependency in self._dependencies.get(name, [])]
         return reached
 
-    def broken_by(self, added: Mapping[str, str], removed: Collection[str]) -> list[Dependency]:
+    def broken_by(self, added: Mapping[str, str], removed: Collection[str]) -> list[InstalledRequirement]:
         """Return the requirements of untouched distributions that hold now, and would not after this change."""
         after = {name: version for name, version in self.versions.items() if name not in removed} | dict(added)
         return [
@@ -70,16 +70,16 @@ class DependencyGraph:
             )
         ]
 
-    def _in_force(self, dependant: str, lines: list[str], facts: dict[str, str]) -> list[Dependency]:
+    def _in_force(self, dependant: str, lines: list[str], facts: dict[str, str]) -> list[InstalledRequirement]:
         """Return the requirements that apply. Installers do not note extras, so one counts if all of it is there."""
-        by_extra = defaultdict[str, list[Dependency]](list)
+        by_extra = defaultdict[str, list[InstalledRequirement]](list)
         for line in lines:
             try:
                 requirement = Requirement(line)
                 marker = requirement.marker
                 for extra in _EXTRA.findall(str(marker)) or [""]:
                     if not marker or marker.evaluate(facts | {"extra": extra}):
-                        by_extra[extra].append(Dependency(dependant, normal(requirement.name), requirement))
+                        by_extra[extra].append(InstalledRequirement(dependant, normal(requirement.name), requirement))
             except (ValueError, KeyError):  # damaged metadata counts for nothing
                 continue
         dependencies = by_extra.pop("", [])

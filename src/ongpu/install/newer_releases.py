@@ -6,13 +6,13 @@ from packaging.version import Version
 from ongpu.catalog.builds import Release
 from ongpu.catalog.libraries import wheel_stem
 from ongpu.frameworks import FRAMEWORKS, framework_of, releases
-from ongpu.install.resolver import Resolver
+from ongpu.install.resolver import PackageResolver
 from ongpu.model.errors import InstallError
 from ongpu.model.versions import short
 
 
 def beyond_catalogue(
-    framework: str, specifier: SpecifierSet, machine: str, python: str, resolver: Resolver, system: str = "Linux"
+    framework: str, specifier: SpecifierSet, machine: str, python: str, resolver: PackageResolver, system: str = "Linux"
 ) -> list[Release]:
     """Return a release newer than the catalogue, judged by the NVIDIA wheels that its metadata asks for."""
     if system == "Windows" and FRAMEWORKS[framework].packaging.last_for_windows:

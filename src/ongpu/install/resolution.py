@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ongpu.install import engines, portable, shared_files, windows_builds
 from ongpu.install.conda_records import Displaced, displaced_by
-from ongpu.install.dependencies import Dependency, DependencyGraph
+from ongpu.install.dependencies import DependencyGraph, InstalledRequirement
 from ongpu.install.planner import Change
 from ongpu.install.project_files import FileEdit
 from ongpu.install.records import files_by_distribution, metadata_folders
@@ -62,14 +62,14 @@ class _Solution(NamedTuple):
     lines: list[str]  # the same, as requirements
     needed: set[str]  # what is installed, and required by the packages that were asked for
     orphans: list[str]
-    broken: list[Dependency]
+    broken: list[InstalledRequirement]
 
 
 def resolve(change: Change, environment: Environment) -> ResolvedChange:
     """Return the whole change. Raises InstallError if none keeps the other frameworks, or UnreachableError."""
     _require_inside(change, environment)
     with _leaving_no_lock(environment):
-        return _Resolver(change, environment).resolve()
+        return _ChangeResolver(change, environment).resolve()
 
 
 def toolkit_folder(records: "list[RepoDataRecord]") -> str:
@@ -78,7 +78,7 @@ def toolkit_folder(records: "list[RepoDataRecord]") -> str:
     return f"{OWN_FOLDER}/cuda-{short(str(toolkit.version))}"
 
 
-class _Resolver:
+class _ChangeResolver:
     def __init__(self, change: Change, environment: Environment) -> None:
         self._change, self._environment = change, environment
         self._installed = metadata_folders(self._environment.site_folders)

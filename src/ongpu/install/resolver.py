@@ -37,7 +37,7 @@ class ResolvedPackage(NamedTuple):
 Resolution = dict[str, ResolvedPackage]
 
 
-class Resolver(engines.Uv):
+class PackageResolver(engines.Uv):
     """uv for one version of Python, under the options among a request's lines, which outrank the user's settings."""
 
     def __init__(

@@ -17,7 +17,7 @@ from ongpu.install.editions import unpublished, with_editions
 from ongpu.install.newer_releases import beyond_catalogue
 from ongpu.install.parts import Parts
 from ongpu.install.request import Request, is_option, requirement_name
-from ongpu.install.resolver import Resolution, ResolvedPackage, Resolver
+from ongpu.install.resolver import PackageResolver, Resolution, ResolvedPackage
 from ongpu.install.setup_plan import SetupPlan, make_plan, python_at_hand, wanted_releases
 from ongpu.install.undeclared import LibraryUser, examine
 from ongpu.model.errors import InputError, InstallError
@@ -103,7 +103,7 @@ class JointChooser:
         for name, specifier in wanted_releases(self._request)[0].items():
             if name not in self._newer:
                 machine, system = self._platform.machine, self._platform.system
-                resolver = Resolver(self._python, self._request.others, system=system)
+                resolver = PackageResolver(self._python, self._request.others, system=system)
                 self._newer[name] = beyond_catalogue(name, specifier, machine, self._python, resolver, system)
         newer = [row for rows in self._newer.values() for row in rows]
         try:
@@ -127,8 +127,8 @@ class JointChooser:
                 findings.append(replace(finding, remedy=replace(finding.remedy, text=advice)))
         return findings
 
-    def _resolver(self, plan: SetupPlan) -> Resolver:
-        return Resolver(plan.python, plan.parts.wheels, plan.parts.index, system=plan.system)
+    def _resolver(self, plan: SetupPlan) -> PackageResolver:
+        return PackageResolver(plan.python, plan.parts.wheels, plan.parts.index, system=plan.system)
 
     def _at_their_newest(self, plan: SetupPlan) -> Resolution:
         """Return the other packages at the newest releases that accept the planned frameworks, or older ones.

@@ -14,7 +14,7 @@ from ongpu.frameworks import OPENS_OR_FAILS, module_of
 from ongpu.frameworks.base import Blueprint, Edition
 from ongpu.install.choose import Platform
 from ongpu.install.parts import Parts, cudnn_cap, for_libraries
-from ongpu.install.resolver import ResolvedPackage, Resolver
+from ongpu.install.resolver import PackageResolver, ResolvedPackage
 from ongpu.model.fit import RUNS, Needs, fit
 from ongpu.model.systems import conventions_of
 from ongpu.model.versions import short
@@ -50,7 +50,7 @@ class LibraryUser(NamedTuple):
         return parts
 
 
-def examine(package: ResolvedPackage, resolver: Resolver, edition: Edition | None = None) -> LibraryUser | None:
+def examine(package: ResolvedPackage, resolver: PackageResolver, edition: Edition | None = None) -> LibraryUser | None:
     """Return what the package needs, or None for a build without CUDA. Its wheel is fetched into uv's cache."""
     label = f"{package.name} {package.version}"
     if edition and edition.cuda and not package.compiled:  # it only requires the packages that have the binaries

@@ -32,15 +32,17 @@ _NO_CONTEXT: tuple[Code, ...] = ("driver-too-old", "driver-fault", "driver-missi
 _WANTS_CUDA = ("no-gpu", "driver-missing", "driver-too-old", "container-no-gpu")
 
 
-class Candidate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CandidateWording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     clause: str  # continues "most likely" and "or"
     remedy: str = ""
     remedy_for: dict[str, str] = {}  # by framework
 
 
 @cache
-def described() -> dict[Code, Candidate]:
-    return msgspec.toml.decode(Path(__file__).with_name("candidates.toml").read_bytes(), type=dict[Code, Candidate])
+def described() -> dict[Code, CandidateWording]:
+    return msgspec.toml.decode(
+        Path(__file__).with_name("candidates.toml").read_bytes(), type=dict[Code, CandidateWording]
+    )
 
 
 def with_candidates(cause: Cause, facts: LogFacts, reader: Reader) -> Cause:
@@ -62,7 +64,7 @@ def with_candidates(cause: Cause, facts: LogFacts, reader: Reader) -> Cause:
     cause = cause._replace(decides=cause.decides or _deciding_command(likeliest, reader))
     if likeliest == "cpu-only-build":
         cause = cause._replace(build=reader.framework)
-    if not (cause.signature and cause.signature.own_cure):
+    if not (cause.signature and cause.signature.own_remedy):
         cause = cause._replace(remedy=Remedy(row.remedy_for.get(reader.framework or "", row.remedy)))
     if not cause.undecided:  # that the work ran on the CPU is certain
         return cause._replace(candidates=(likeliest, *others))

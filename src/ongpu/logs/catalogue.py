@@ -35,7 +35,7 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     remedy: str = ""
     commands: list[list[str]] = []
     remedy_on: dict[Place, str] = {}  # stands in for `remedy` and `commands` where the log is from such a place
-    own_cure: bool = False  # the remedy is the application's own, so no other replaces it and no install is added
+    own_remedy: bool = False  # the remedy is the application's own, so no other replaces it and no install is added
     candidates: list[Code] = []  # other causes that give the same line, the likeliest first; `code` is likelier still
     decides: str = ""  # the one command that tells `code` from the `candidates`, as the user types it
     framework: str | None = None  # the one that it says has no GPU, so that the remedy can install its CUDA build

@@ -115,7 +115,7 @@ def _recognised(facts: LogFacts) -> list[Cause]:
         cause = cause._replace(signature=row, candidates=tuple(row.candidates), decides=row.decides)
         cause = cause._replace(framework=row.framework, unfit=row.unfit)
         reasoned = REASONS[row.reason](cause, facts) if row.reason else [cause]
-        causes += [one._replace(remedy=remedy) if row.own_cure else one for one in reasoned]
+        causes += [one._replace(remedy=remedy) if row.own_remedy else one for one in reasoned]
     return causes
 
 

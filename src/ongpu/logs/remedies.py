@@ -1,4 +1,4 @@
-"""The remedy for a cause, made to fit the reader: the log's own cure, the application's, then the general one."""
+"""The remedy for a cause, made to fit the reader: the log's own advice, the application's, then the general one."""
 
 import re
 from functools import cache
@@ -20,7 +20,7 @@ from ongpu.model.secrets import masked
 from ongpu.model.versions import numbers, older, short
 
 _ANOTHER_BUILD = ("cpu-only-build", "driver-too-old", "gpu-too-new", "gpu-too-old")
-# These are cured in the same way on any make of GPU.
+# These are fixed in the same way on any make of GPU.
 _ON_ANY_GPU = (
     "out-of-memory", "host-out-of-memory", "program-bug", "package-conflict", "framework-missing", "cuda-fork",
     "system-library-missing", "build-tools-missing", "install-failed",
@@ -50,9 +50,9 @@ def remedy_for(cause: Cause, facts: LogFacts, reader: Reader) -> Remedy:
     if reader.vendor and not (row and row.vendor):
         return _on_another_gpu(cause, facts, reader)
     remedy = _in_its_place(cause, reader)
-    if not (row and (row.own_cure or row.vendor)):
+    if not (row and (row.own_remedy or row.vendor)):
         remedy = _with_install(remedy, cause, facts, reader)
-        texts = _own_cure(cause, facts), _applications(cause, reader), remedy.text, _with_our_toolchain(cause, facts)
+        texts = _own_advice(cause, facts), _applications(cause, reader), remedy.text, _with_our_toolchain(cause, facts)
         remedy = Remedy(_joined(*texts, _without_a_card(cause), _for_video(cause, facts, reader)), remedy.commands)
     if cause.candidates and cause.decides:
         remedy = Remedy(f"`{cause.decides}`, run there, tells which it is. {remedy.text}", remedy.commands)
@@ -65,7 +65,7 @@ def _joined(*texts: str) -> str:
 
 
 def _likeliest_code(cause: Cause) -> Code | None:
-    """Return the code that the remedy is for. Work on the CPU is cured by curing its likeliest reason."""
+    """Return the code that the remedy is for. Work on the CPU has the remedy of its likeliest reason."""
     return cause.candidates[0] if cause.code == "cpu-fallback" and cause.candidates else cause.code
 
 
@@ -75,7 +75,7 @@ def _in_its_place(cause: Cause, reader: Reader) -> Remedy:
     for place in reader.places:
         if row and place in row.remedy_on and row.code == cause.code:
             return Remedy(row.remedy_on[place])
-    if row and (row.own_cure or row.vendor):
+    if row and (row.own_remedy or row.vendor):
         return cause.remedy
     for_linux = LINUX_ONLY.search(" ".join([cause.remedy.text, *map(" ".join, cause.remedy.commands)]))
     is_general = code in ("driver-missing", "container-no-gpu") and (not row or row.reason in ("absent", "library"))
@@ -138,7 +138,7 @@ def _supported_compiler(facts: LogFacts, reader: Reader) -> str:
 
 
 def _unfit_framework(cause: Cause, facts: LogFacts, reader: Reader) -> str | None:
-    """Return the framework that another build of would cure this, or None if the fault may lie in another package."""
+    """Return the framework whose build must be replaced, or None if the fault may lie in another package."""
     if reader.application and reader.application.pins_framework:
         return None
     if cause.code in NO_KERNELS and "capability" not in facts:
@@ -184,7 +184,7 @@ def _for_video(cause: Cause, facts: LogFacts, reader: Reader) -> str:
     return "For video, a container needs both `--gpus all` and NVIDIA_DRIVER_CAPABILITIES=compute,video,utility."
 
 
-def _own_cure(cause: Cause, facts: LogFacts) -> str:
+def _own_advice(cause: Cause, facts: LogFacts) -> str:
     """Return the setting or the command that the log itself advises, in the message or just after it."""
     for hit in facts.lines_of("own_advice"):
         is_near = any(said.source == hit.source and 0 <= hit.line - said.line <= _ADVICE_REACH for said in cause.hits)

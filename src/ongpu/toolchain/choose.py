@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ongpu.catalog import compilers
 from ongpu.model.fit import best_target, capability_of, driver_floor
 from ongpu.model.versions import numbers, older, short
-from ongpu.toolchain.compilers import Compilers, HostCompiler, Nvcc
+from ongpu.toolchain.compilers import Compilers, CxxCompiler, Nvcc
 from ongpu.toolchain.needs import ToolchainNeeds
 
 _OLDEST_PRIVATE_GCC = 7
@@ -14,7 +14,7 @@ _OLDEST_PRIVATE_GCC = 7
 
 class CompilerPair(NamedTuple):
     nvcc: Nvcc
-    host: HostCompiler
+    host: CxxCompiler
 
 
 def own_nvccs(needs: ToolchainNeeds, machine: Compilers) -> list[Nvcc]:
@@ -43,7 +43,7 @@ def pairs(needs: ToolchainNeeds, machine: Compilers, nvcc: Nvcc) -> Iterator[Com
     # What a GCC builds needs that GCC's C++ library, and it must run on the machine's own.
     major = min(newest, max(machine.libstdcxx or 0, needs.oldest_gcc, _OLDEST_PRIVATE_GCC))
     if major >= _OLDEST_PRIVATE_GCC:
-        yield CompilerPair(nvcc, HostCompiler(major))
+        yield CompilerPair(nvcc, CxxCompiler(major))
 
 
 def nvcc_misfit(needs: ToolchainNeeds, nvcc: Nvcc) -> str | None:
@@ -64,7 +64,7 @@ def nvcc_misfit(needs: ToolchainNeeds, nvcc: Nvcc) -> str | None:
     return None
 
 
-def host_misfit(needs: ToolchainNeeds, machine: Compilers, nvcc: Nvcc, host: HostCompiler) -> str | None:
+def host_misfit(needs: ToolchainNeeds, machine: Compilers, nvcc: Nvcc, host: CxxCompiler) -> str | None:
     """Return why one of the machine's compilers will not do, as words that follow its name."""
     if not host.major or not nvcc.release or not nvcc.newest_gcc:
         return None

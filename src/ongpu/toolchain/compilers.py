@@ -28,7 +28,7 @@ class Nvcc(NamedTuple):
     has_headers: bool = True
 
 
-class HostCompiler(NamedTuple):
+class CxxCompiler(NamedTuple):
     major: int | None  # None if it is no GCC
     cc: str | None = None  # None for one from conda-forge
     cxx: str | None = None
@@ -38,7 +38,7 @@ class Compilers(NamedTuple):
     """What a machine has. In each list, the one that a build would find by itself is first."""
 
     nvccs: list[Nvcc]
-    hosts: list[HostCompiler]
+    hosts: list[CxxCompiler]
     glibc: str | None = None
     libstdcxx: int | None = None  # the newest GCC whose programs run on the machine's C++ library
 
@@ -72,13 +72,13 @@ def ask_nvcc(home: Path) -> Nvcc:
     )
 
 
-def ask_host_compiler(cxx: str) -> HostCompiler:
+def ask_host_compiler(cxx: str) -> CxxCompiler:
     """Return a C++ compiler, which may be a command such as `ccache g++`, with the C compiler that goes with it."""
     words = _words(cxx)
     macros = _output(*words, "-x", "c++", "-E", "-dM", os.devnull) if words else ""
     major = re.search(r"#define __GNUC__ (\d+)", macros)
     cc = re.sub(r"(g|c|clang)\+\+(?=[^/]*$)", lambda match: "clang" if match[1] == "clang" else "gcc", cxx)
-    return HostCompiler(int(major[1]) if major and "__clang__" not in macros else None, cc, cxx)
+    return CxxCompiler(int(major[1]) if major and "__clang__" not in macros else None, cc, cxx)
 
 
 def named_nvcc(variables: Mapping[str, str]) -> tuple[str, Nvcc] | None:
@@ -90,7 +90,7 @@ def named_nvcc(variables: Mapping[str, str]) -> tuple[str, Nvcc] | None:
     return None
 
 
-def named_host_compiler(variables: Mapping[str, str]) -> tuple[str, HostCompiler] | None:
+def named_host_compiler(variables: Mapping[str, str]) -> tuple[str, CxxCompiler] | None:
     """Return the variable by which the user has chosen a host compiler, and that compiler."""
     name = next((name for name in ("CUDAHOSTCXX", "CXX", "CC") if variables.get(name)), None)
     if not name:

@@ -19,7 +19,7 @@ from ongpu.model.versions import numbers, older
 from ongpu.model.words import listed
 from ongpu.toolchain import cache, choose, layout
 from ongpu.toolchain.choose import CompilerPair
-from ongpu.toolchain.compilers import HostCompiler, Nvcc, find_compilers, named_host_compiler, named_nvcc
+from ongpu.toolchain.compilers import CxxCompiler, Nvcc, find_compilers, named_host_compiler, named_nvcc
 from ongpu.toolchain.needs import ToolchainNeeds
 
 _TRIAL = "#include <cmath>\n#include <cuda_fp16.h>\n__global__ void fill(float *x) { *x = 1; }\n"
@@ -39,7 +39,7 @@ class Toolchain:
     needs: ToolchainNeeds
     nvcc: Nvcc
     home: Path  # of the toolkit that has the nvcc
-    host: HostCompiler | None  # None only beside an nvcc that is used for want of any other
+    host: CxxCompiler | None  # None only beside an nvcc that is used for want of any other
     downloads: list[cache.PendingPiece] = field(default_factory=list)
     libraries: list[Path] = field(default_factory=list)  # pieces with those that are nowhere else
     programs: dict[str, Path] = field(default_factory=dict)  # those that builds must find on PATH by these names
@@ -167,7 +167,7 @@ class _Planner:
         if not host.cxx and host.major:
             gcc = cache.gcc_piece(host.major, self._machine.glibc, static=host.major > (self._machine.libstdcxx or 0))
             toolchain.downloads += self._pending(gcc)
-            toolchain.host = HostCompiler(host.major, f"{gcc.folder}/host/gcc", f"{gcc.folder}/host/g++")
+            toolchain.host = CxxCompiler(host.major, f"{gcc.folder}/host/gcc", f"{gcc.folder}/host/g++")
             for name in cache.BINUTILS:
                 if not self._which(name):
                     toolchain.programs[name] = gcc.folder / "host" / name
@@ -265,7 +265,7 @@ class _Planner:
             f"{name}={self._variables[name]} is kept, but {why}; unset it to let ongpu choose" for name, why in doubts
         ]
 
-    def _passed_over(self, nvcc: Nvcc | None, host: HostCompiler | None) -> list[str]:
+    def _passed_over(self, nvcc: Nvcc | None, host: CxxCompiler | None) -> list[str]:
         reasons = []
         for other in self._machine.nvccs:
             if other != nvcc and (why := choose.nvcc_misfit(self._needs, other)):

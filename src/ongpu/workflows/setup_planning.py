@@ -139,9 +139,9 @@ def _slip_in(specs: tuple[str, ...], error: InstallError | OSError) -> str:
 def _index_answers(request: Request) -> bool:
     if not extras.installed("setup"):
         return False
-    from ongpu.install.resolver import Resolver
+    from ongpu.install.resolver import PackageResolver
 
-    return Resolver(OWN_PYTHON, request.others).answers()
+    return PackageResolver(OWN_PYTHON, request.others).answers()
 
 
 def _unreached_index(request: Request, platform: Platform) -> Finding | None:

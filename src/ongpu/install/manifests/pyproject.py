@@ -21,7 +21,7 @@ from ongpu.model.versions import numbers
 Table = dict[str, Any]
 
 
-class _Source(msgspec.Struct, rename="kebab"):
+class _DependencyTable(msgspec.Struct, rename="kebab"):
     """A dependency written as a table. The three managers use nearly the same keys."""
 
     version: str = "*"
@@ -58,7 +58,7 @@ class _Index(msgspec.Struct):
     format: str = ""
 
 
-Dependencies = dict[str, str | _Source | list[_Source]]
+Dependencies = dict[str, str | _DependencyTable | list[_DependencyTable]]
 
 
 class _Project(msgspec.Struct, rename="kebab"):
@@ -69,7 +69,7 @@ class _Project(msgspec.Struct, rename="kebab"):
 
 
 class _UvTable(msgspec.Struct, rename="kebab"):
-    sources: dict[str, _Source | list[_Source]] = {}
+    sources: dict[str, _DependencyTable | list[_DependencyTable]] = {}
     index: list[_Index] = []
     index_url: str = ""
     extra_index_url: list[str] = []
@@ -90,12 +90,12 @@ class _PoetryTable(msgspec.Struct, rename="kebab"):
 class _PixiIndexes(msgspec.Struct, rename="kebab"):
     index_url: str = ""
     extra_index_urls: list[str] = []
-    find_links: list[_Source] = []
+    find_links: list[_DependencyTable] = []
 
 
 class _PixiTable(msgspec.Struct, rename="kebab"):
-    dependencies: dict[str, str | _Source] = {}
-    pypi_dependencies: dict[str, str | _Source] = {}
+    dependencies: dict[str, str | _DependencyTable] = {}
+    pypi_dependencies: dict[str, str | _DependencyTable] = {}
     pypi_options: _PixiIndexes = msgspec.field(default_factory=_PixiIndexes)
     target: "dict[str, _PixiTable]" = {}
     feature: Table = {}
@@ -190,7 +190,7 @@ class _ProjectReader:
                 elif _holds_on(self._system, [marker for marker in _markers(source) if "python" not in marker]):
                     yield from self._dependency(name, versions, source, _markers(source))
 
-    def _dependency(self, name: str, versions: str, source: _Source, markers: list[str]) -> Iterator[str]:
+    def _dependency(self, name: str, versions: str, source: _DependencyTable, markers: list[str]) -> Iterator[str]:
         if source.workspace:
             yield left_out(self._file, f"{name} is a member of the workspace, and is not installed")
             return
@@ -237,13 +237,13 @@ def _pixi(file: Path, table: _PixiTable, system: str) -> Iterator[str]:
         yield left_out(file, f"pixi's features are not installed: {', '.join(table.feature)}")
 
 
-def _sources(entry: str | _Source | list[_Source]) -> list[_Source]:
+def _sources(entry: str | _DependencyTable | list[_DependencyTable]) -> list[_DependencyTable]:
     if isinstance(entry, str):
-        return [_Source(entry)]
+        return [_DependencyTable(entry)]
     return entry if isinstance(entry, list) else [entry]
 
 
-def _markers(source: _Source) -> list[str]:
+def _markers(source: _DependencyTable) -> list[str]:
     markers = [source.marker, source.markers]
     if source.platform:
         markers.append(f'sys_platform == "{source.platform}"')
@@ -281,7 +281,7 @@ def _package_index(name: str, index: _Index) -> Iterator[str]:
         yield option("--find-links", f"{index.url.rstrip('/')}/{canonicalize_name(name)}/")
 
 
-def _requirement(file: Path, name: str, versions: str, source: _Source) -> str:
+def _requirement(file: Path, name: str, versions: str, source: _DependencyTable) -> str:
     extras = f"[{','.join(source.extras)}]" if source.extras else ""
     subdirectory = f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
     if source.git:

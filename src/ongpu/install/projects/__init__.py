@@ -14,10 +14,10 @@ from tomlkit.exceptions import TOMLKitError
 from ongpu.install.choose import Platform
 from ongpu.install.indexes import Index
 from ongpu.install.planner import Change
-from ongpu.install.projects import conda_specs, documents, locks, pixi, poetry, ranges, strays, uv
-from ongpu.install.projects.cure import Cure, pins_of, public_url
+from ongpu.install.projects import conda_specs, documents, locks, out_of_sync, pixi, poetry, ranges, uv
 from ongpu.install.projects.locks import LockedPackage, LockedPackages
 from ongpu.install.projects.markers import scope_for
+from ongpu.install.projects.pins import ProjectFix, pins_of, public_url
 from ongpu.install.projects.pixi_lock import platform_name
 from ongpu.install.projects.scratch import scratch_copy
 from ongpu.model.errors import InputError
@@ -30,10 +30,10 @@ from ongpu.model.snapshot import Environment
 __all__ = ["LockChange", "LockedPackage", "ProjectChange", "change_project", "project_lines"]
 
 
-def _edit_conda(project: Project, cure: Cure) -> dict[Path, str]:
+def _edit_conda(project: Project, fix: ProjectFix) -> dict[Path, str]:
     from ongpu.install.projects import conda  # its YAML parser is a slow import, and `doctor --lock` comes here too
 
-    return conda.edit(project, cure)
+    return conda.edit(project, fix)
 
 
 _EDITORS = {"uv": uv.edit, "poetry": poetry.edit, "pixi": pixi.edit, "conda": _edit_conda}
@@ -68,12 +68,12 @@ def change_project(
     """Return the edit that makes a change last and, with `lock`, the lock that the manager makes of it.
 
     Without `lock` it needs no network. Raises InstallError if the manager fails or the project rules the change out,
-    and InputError for a file that cannot be read, or if the fault is that the environment has strayed from the
+    and InputError for a file that cannot be read, or if the fault is that the environment is out of sync with the
     project. That is judged for `platform`, by default this machine.
     """
-    cure = Cure(change, environment, _pythons(project))
+    fix = ProjectFix(change, environment, _pythons(project))
     try:
-        texts = _EDITORS[project.manager](project, cure)
+        texts = _EDITORS[project.manager](project, fix)
     except (TypeError, AttributeError, TOMLKitError) as error:  # such as a number where a table belongs
         message = f"`{project.manifest}` has its dependencies in a form that ongpu cannot edit ({error})"
         raise InputError(message, f"See whether `{project.install_command}` accepts it.") from error
@@ -84,20 +84,18 @@ def change_project(
             before[path], files[path] = original, data
     names = {path: os.path.relpath(path, project.root) for path in files}
     diff = "".join(documents.unified_diff(names[path], before[path], files[path]) for path in files)
-    if cure.index and public_url(cure.index.url) != cure.index.url:
-        cure.note(
-            f"The login for {cure.index.title} is not written into the project: give it to {project.manager} too."
-        )
-    edit = ProjectChange(files, before, diff, list(map(masked, cure.notes)))
+    if fix.index and public_url(fix.index.url) != fix.index.url:
+        fix.note(f"The login for {fix.index.title} is not written into the project: give it to {project.manager} too.")
+    edit = ProjectChange(files, before, diff, list(map(masked, fix.notes)))
     has_lock = bool(project.lock and project.lock.is_file())
-    if files and strays.replaced_frameworks(cure):
-        locked = _READERS[project.manager](project, cure, environment) if has_lock else {}
-        strays.require_faulty_project(project, cure, locked, environment, platform)
+    if files and out_of_sync.replaced_frameworks(fix):
+        locked = _READERS[project.manager](project, fix, environment) if has_lock else {}
+        out_of_sync.require_faulty_project(project, fix, locked, environment, platform)
     if not lock or not has_lock:
         return edit
-    if cure.is_empty:
-        return edit._replace(lock=_reinstalled(change, cure, _READERS[project.manager](project, cure, environment)))
-    return _with_lock(edit, project, change, cure, environment)
+    if fix.is_empty:
+        return edit._replace(lock=_reinstalled(change, fix, _READERS[project.manager](project, fix, environment)))
+    return _with_lock(edit, project, change, fix, environment)
 
 
 def project_lines(
@@ -127,12 +125,12 @@ def project_lines(
     return (uv.lines_for if manager == "uv" else poetry.lines_for)(pins, python, scope_for(python, system=system).here)
 
 
-def _reinstalled(change: Change, cure: Cure, locked: LockedPackages) -> LockChange:
+def _reinstalled(change: Change, fix: ProjectFix, locked: LockedPackages) -> LockChange:
     """Return the installed builds as the lock has them, with their indexes. It is not made again, even if stale."""
     add, outside = [], []
     for line in change.parts.wheels:
         package = locked.get(("wheel", required_name(line)))
-        if package and package.version == cure.installed.get(package.name):
+        if package and package.version == fix.installed.get(package.name):
             add.append(package)
         else:
             outside.append(line)
@@ -140,7 +138,7 @@ def _reinstalled(change: Change, cure: Cure, locked: LockedPackages) -> LockChan
 
 
 def _with_lock(
-    edit: ProjectChange, project: Project, change: Change, cure: Cure, environment: Environment
+    edit: ProjectChange, project: Project, change: Change, fix: ProjectFix, environment: Environment
 ) -> ProjectChange:
     assert project.lock
     find_program, relock = _LOCKERS[project.manager]
@@ -149,16 +147,16 @@ def _with_lock(
         return edit._replace(manager_missing=True)
     original = project.lock.read_bytes()
     with scratch_copy([project.manifest, *project.members], edit.files | {project.lock: original}) as copy:
-        relocked = relock(program, project, copy, cure, environment)
-    locks.require_cure(relocked.new, cure, project.lock)
+        relocked = relock(program, project, copy, fix, environment)
+    locks.require_pins(relocked.new, fix, project.lock)
     wanted = pins_of(change.parts.wheels, None)
-    reinstalled = {str(canonicalize_name(name)) for name in change.remove} - cure.dropped
-    add, remove = locks.difference(relocked, cure, reinstalled | (set(wanted) - set(cure.pins)))
+    reinstalled = {str(canonicalize_name(name)) for name in change.remove} - fix.dropped
+    add, remove = locks.difference(relocked, fix, reinstalled | (set(wanted) - set(fix.pins)))
     locked = {name for _, name in relocked.new}
     outside = [line for line in change.parts.wheels if locked.isdisjoint(pins_of([line], None))]
     notes = [
         f"The project still needs {name} through another package, so `{project.install_command}` will bring it back."
-        for name in sorted(cure.dropped & locked - {package.name for package in add})
+        for name in sorted(fix.dropped & locked - {package.name for package in add})
     ]
     edit = edit._replace(lock=LockChange(add, remove, outside), notes=edit.notes + notes)
     if relocked.text == documents.read_text(project.lock):

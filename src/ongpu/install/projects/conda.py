@@ -7,7 +7,7 @@ from pathlib import Path
 from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion
 from ongpu.install.indexes import is_own_address
 from ongpu.install.projects import conda_specs, documents, standard
-from ongpu.install.projects.cure import Cure, Dependency, public_url
+from ongpu.install.projects.pins import Dependency, ProjectFix, public_url
 from ongpu.install.projects.yaml_lists import YamlText, quoted
 from ongpu.model.errors import InstallError
 from ongpu.model.projects import Project
@@ -18,21 +18,21 @@ _INDEX = re.compile(r"(?:-i|--index-url|--extra-index-url|-f|--find-links)[ =]*(
 _LABELLED = re.compile(r"/(cpu|cu\d+|rocm[\d.]+)(/|$)")  # a folder for one kind of build, on anyone's index
 
 
-def edit(project: Project, cure: Cure) -> dict[Path, str]:
+def edit(project: Project, fix: ProjectFix) -> dict[Path, str]:
     """Return the new text of environment.yml, and of the files that it includes."""
     yaml = YamlText(documents.read_text(project.manifest), project.manifest)
-    for_others = _revise_conda(yaml, cure)
-    # Whose an index is depends on the others, so a first pass over a spare cure gathers them all.
-    survey = _PipEditor(copy.deepcopy(cure), set())
+    for_others = _revise_conda(yaml, fix)
+    # Whose an index is depends on the others, so a first pass over a copy of the fix gathers them all.
+    survey = _PipEditor(copy.deepcopy(fix), set())
     for item in filter(None, yaml.items(*_PIP)):
         survey.revised(item, project.root)
     urls = [index[1] for index in map(_INDEX.fullmatch, survey.seen) if index]
-    editor = _PipEditor(cure, _serving_other_builds(urls, cure))
+    editor = _PipEditor(fix, _serving_other_builds(urls, fix))
     for position, line in reversed(list(enumerate(yaml.items(*_PIP)))):
         if line:
             yaml.replace(_PIP, position, editor.revised(line, project.root))
-    added = for_others + [standard.with_label(pin).line(cure.scope.here) for pin in cure.take_undeclared()]
-    added += [line for line in _links(cure.declared_pins()) if line not in editor.seen]
+    added = for_others + [standard.with_label(pin).line(fix.scope.here) for pin in fix.take_undeclared()]
+    added += [line for line in _links(fix.declared_pins()) if line not in editor.seen]
     if added and yaml.has(*_PIP):
         yaml.append(_PIP, added)
     elif added:
@@ -52,24 +52,24 @@ def lines_for(pins: list[Dependency], conda: list[Dependency], python: str) -> s
     return "\n".join(lines) + "\n"
 
 
-def _revise_conda(yaml: YamlText, cure: Cure) -> list[str]:
+def _revise_conda(yaml: YamlText, fix: ProjectFix) -> list[str]:
     """Edit the conda packages. Return the lines for pip that give other machines those which have moved there."""
-    missing = conda_specs.wanted(cure.conda)
+    missing = conda_specs.wanted(fix.conda)
     for_others: list[str] = []
     for position, spec in reversed(list(enumerate(yaml.items(*_CONDA)))):
         if not spec:
             continue
         declared = conda_specs.dependency_of(spec)
-        wheel = conda_specs.wheel_for(declared.name, cure)
+        wheel = conda_specs.wheel_for(declared.name, fix)
         missing.pop(declared.name, None)
         if wheel is not None:
-            conda_specs.note_move(declared, spec, cure)
+            conda_specs.note_move(declared, spec, fix)
             is_last = len(yaml.items(*_CONDA)) == 1  # YAML has no empty list in the block style
             yaml.replace(_CONDA, position, ["pip"] if is_last else [])
             if wheel:
-                cure.optional.discard(wheel)
-                for_others.insert(0, declared._replace(name=wheel).line(cure.scope.elsewhere))
-        elif (revised := conda_specs.revised(declared, spec, cure)) != declared:
+                fix.optional.discard(wheel)
+                for_others.insert(0, declared._replace(name=wheel).line(fix.scope.elsewhere))
+        elif (revised := conda_specs.revised(declared, spec, fix)) != declared:
             channel, separator, _ = spec.rpartition("::")
             yaml.replace(_CONDA, position, [channel + separator + _spec(revised)])
     has_channel = any(conda_specs.CHANNEL in channel for channel in yaml.items("channels") if channel)
@@ -82,22 +82,22 @@ def _revise_conda(yaml: YamlText, cure: Cure) -> list[str]:
 class _PipEditor:
     """Edits lines for pip, and the files that they include."""
 
-    def __init__(self, cure: Cure, faulty_indexes: set[str]) -> None:
+    def __init__(self, fix: ProjectFix, faulty_indexes: set[str]) -> None:
         self.texts: dict[Path, str] = {}
         self.seen: set[str] = set()
-        self._cure, self._faulty_indexes = cure, faulty_indexes
+        self._fix, self._faulty_indexes = fix, faulty_indexes
 
     def revised(self, line: str, folder: Path) -> list[str]:
         """Return the lines that take a line's place."""
-        cure = self._cure
+        fix = self._fix
         self.seen.add(line)
         if included := _INCLUDE.fullmatch(line):
             self._revise_file((folder / included[1].strip("\"' ")).resolve())
         elif (index := _INDEX.fullmatch(line)) and index[1] in self._faulty_indexes:
-            cure.note(f"`{public_url(index[1])}` serves the build that is the fault here, so it goes.")
+            fix.note(f"`{public_url(index[1])}` serves the build that is the fault here, so it goes.")
             return []
         requirement, hashed, _ = line.partition(" --hash")
-        lines = standard.revised_lines(requirement, cure, labelled=True)
+        lines = standard.revised_lines(requirement, fix, labelled=True)
         if lines == [requirement]:
             return [line]
         if hashed:
@@ -122,22 +122,22 @@ class _PipEditor:
         self.texts[path] = re.sub(r"^([ \t]*)([^\s#](?:\\\n|(?<=\S)#|[^\n#])*)(#.*)?", revise, text, flags=re.MULTILINE)
 
 
-def _serving_other_builds(urls: list[str], cure: Cure) -> set[str]:
+def _serving_other_builds(urls: list[str], fix: ProjectFix) -> set[str]:
     """Return the addresses in a pinned framework's own index that are for other builds than the fix's.
 
     Other projects name their folders in the same way. So an unknown address counts only if its folder alone can have
     served the installed build, and is not named for another package.
     """
     folders = {url: match for url in urls if (match := _LABELLED.search(url))}
-    others = {name for name in cure.installed if not framework_of(name) and not host_of_companion(name)}
+    others = {name for name in fix.installed if not framework_of(name) and not host_of_companion(name)}
     found = set()
-    for framework in filter(cure.moves, FRAMEWORKS):
+    for framework in filter(fix.moves, FRAMEWORKS):
         found |= {url for url in folders if is_own_address(framework, url)}
-        label = cure.installed.get(framework, "").partition("+")[2]
+        label = fix.installed.get(framework, "").partition("+")[2]
         possible = [url for url in folders if folders[url][1] == label and others.isdisjoint(url.lower().split("/"))]
         if len({url[: folders[url].start()] for url in possible}) == 1:
             found.update(possible)
-    return {url for url in found if not cure.index or folders[url][1] != cure.index.label}
+    return {url for url in found if not fix.index or folders[url][1] != fix.index.label}
 
 
 def _links(pins: list[Dependency]) -> list[str]:

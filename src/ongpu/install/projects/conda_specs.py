@@ -1,4 +1,4 @@
-"""What a cure means for the conda packages of a project, under conda or pixi."""
+"""What a fix means for the conda packages of a project, under conda or pixi."""
 
 import re
 
@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 
 from ongpu.frameworks import FRAMEWORKS
 from ongpu.install.projects import ranges
-from ongpu.install.projects.cure import Cure, Dependency
+from ongpu.install.projects.pins import Dependency, ProjectFix
 
 CHANNEL = "conda-forge"  # has the toolkits that the planner asks for
 
@@ -21,10 +21,10 @@ def wanted(specs: list[str]) -> dict[str, Dependency]:
     return {dependency.name: dependency for dependency in map(dependency_of, specs)}
 
 
-def wheel_for(name: str, cure: Cure) -> str | None:
+def wheel_for(name: str, fix: ProjectFix) -> str | None:
     """Return the wheel's name for a conda package whose build a wheel replaces, `""` for a part of it, else None."""
     for framework in FRAMEWORKS.values():
-        pinned = next((pin for pin in cure.pins if framework.publishes(pin)), None)
+        pinned = next((pin for pin in fix.pins if framework.publishes(pin)), None)
         if not pinned:
             continue
         title = canonicalize_name(framework.title)
@@ -34,25 +34,25 @@ def wheel_for(name: str, cure: Cure) -> str | None:
             return pinned
         if framework.includes(name) or re.fullmatch(rf"{title}-(cpu|gpu|cuda|mutex)", name):
             return ""
-    return "" if name in cure.dropped else None
+    return "" if name in fix.dropped else None
 
 
-def revised(declared: Dependency, shown: str, cure: Cure) -> Dependency:
+def revised(declared: Dependency, shown: str, fix: ProjectFix) -> Dependency:
     """Return what a declared conda package becomes, where it stays one."""
-    if toolkit := wanted(cure.conda).get(declared.name):
+    if toolkit := wanted(fix.conda).get(declared.name):
         if declared.specifier and ranges.within(declared.specifier, toolkit.specifier):
             return declared
         if not ranges.overlap(declared.specifier, toolkit.specifier):
-            cure.note(f"Your `{shown}` is the fault here, so it becomes `{toolkit.line()}`.")
+            fix.note(f"Your `{shown}` is the fault here, so it becomes `{toolkit.line()}`.")
         return toolkit
-    if declared.name in cure.pins and not cure.pins[declared.name].extras:
-        return cure.revised(declared, shown) or declared
+    if declared.name in fix.pins and not fix.pins[declared.name].extras:
+        return fix.revised(declared, shown) or declared
     return declared
 
 
-def note_move(declared: Dependency, shown: str, cure: Cure) -> None:
-    installed = cure.installed.get(wheel_for(declared.name, cure) or "")
+def note_move(declared: Dependency, shown: str, fix: ProjectFix) -> None:
+    installed = fix.installed.get(wheel_for(declared.name, fix) or "")
     if installed and not declared.specifier.contains(installed, prereleases=True):
-        cure.note(f"`{shown}` from conda is not what is installed here. It gives way to the build that pip installs.")
+        fix.note(f"`{shown}` from conda is not what is installed here. It gives way to the build that pip installs.")
     else:
-        cure.note(f"`{shown}` from conda is the fault here, so it gives way to the build that pip installs.")
+        fix.note(f"`{shown}` from conda is the fault here, so it gives way to the build that pip installs.")

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ongpu import child
 from ongpu.frameworks import FRAMEWORKS
 from ongpu.install.indexes import Index
-from ongpu.install.projects.cure import Cure, Dependency, index_name
+from ongpu.install.projects.pins import Dependency, ProjectFix, index_name
 from ongpu.install.projects.scratch import ScratchCopy
 from ongpu.model.errors import InstallError
 from ongpu.model.secrets import masked
@@ -82,13 +82,13 @@ def login_variables(index: Index | None, prefix: str) -> dict[str, str]:
     return {f"{stem}_{part}": urllib.parse.unquote(value) for part, value in login.items()}
 
 
-def require_cure(packages: LockedPackages, cure: Cure, lock: Path) -> None:
+def require_pins(packages: LockedPackages, fix: ProjectFix, lock: Path) -> None:
     """Raise InstallError unless the lock gives what was pinned. Other settings of the project may outrank the edit."""
-    for pin in (pin for name, pin in cure.pins.items() if name not in cure.followers):
+    for pin in (pin for name, pin in fix.pins.items() if name not in fix.followers):
         package = packages.get(("wheel", pin.name)) or packages.get(("conda", pin.name))
-        if not package and pin.name not in cure.optional:
+        if not package and pin.name not in fix.optional:
             raise InstallError(f"the new {lock.name} does not give this environment `{pin.line()}`")
-        if package and not _meets(package, pin, is_optional=pin.name in cure.optional):
+        if package and not _meets(package, pin, is_optional=pin.name in fix.optional):
             wanted = f"from {pin.own_index.title}" if pin.own_index else "as published by default"
             origin = masked(package.index_url or package.url or "the default index")
             message = f"the new {lock.name} gives {pin.name} {package.version}, not `{pin.line()}` {wanted}"
@@ -96,23 +96,23 @@ def require_cure(packages: LockedPackages, cure: Cure, lock: Path) -> None:
 
 
 def difference(
-    relocked: Relocked, cure: Cure, reinstalled: set[str]
+    relocked: Relocked, fix: ProjectFix, reinstalled: set[str]
 ) -> tuple[list[LockedPackage], list[LockedPackage]]:
     """Return what to install and what to remove, leaving out the groups and extras that the environment is without."""
     old, new = relocked.old, relocked.new
     changed = {key for key, package in new.items() if key not in old or _build(old[key]) != _build(package)}
-    asked = (set(cure.pins) - cure.optional) | reinstalled
-    # An environment may have strayed from the old lock, so what the pins need counts even if that has not changed.
+    asked = (set(fix.pins) - fix.optional) | reinstalled
+    # An environment may be out of sync with the old lock, so what the pins need counts even if that has not changed.
     changed |= {
         key
         for key in _needed(new, asked)
-        if key[0] == "wheel" and (key[1] in reinstalled or cure.installed.get(key[1]) != new[key].version)
-        if key[1] in asked or key[1] not in cure.installed
+        if key[0] == "wheel" and (key[1] in reinstalled or fix.installed.get(key[1]) != new[key].version)
+        if key[1] in asked or key[1] not in fix.installed
     }
-    in_use = _needed(new, asked | set(cure.installed))
+    in_use = _needed(new, asked | set(fix.installed))
     add = [new[key] for key in sorted(changed) if key in in_use or key[0] == "conda"]
     gone = [old[key] for key in sorted(set(old) - set(new))]
-    return add, [package for package in gone if package.kind == "conda" or package.name in cure.installed]
+    return add, [package for package in gone if package.kind == "conda" or package.name in fix.installed]
 
 
 def _needed(packages: LockedPackages, names: set[str]) -> set[tuple[str, str]]:

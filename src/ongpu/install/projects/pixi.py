@@ -9,9 +9,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ongpu.install.projects import conda_specs, documents, locks, ranges, standard
-from ongpu.install.projects.cure import Cure, Dependency, public_url
 from ongpu.install.projects.documents import TomlTable, list_at, made_table, table_at
 from ongpu.install.projects.locks import LockedPackages, Relocked
+from ongpu.install.projects.pins import Dependency, ProjectFix, public_url
 from ongpu.install.projects.pixi_lock import locked_packages, platform_name
 from ongpu.install.projects.scratch import ScratchCopy
 from ongpu.model.errors import InstallError
@@ -22,10 +22,10 @@ _WHEELS, _CONDA = "pypi-dependencies", "dependencies"
 _Keys = tuple[str, ...]
 
 
-def edit(project: Project, cure: Cure) -> dict[Path, str]:
+def edit(project: Project, fix: ProjectFix) -> dict[Path, str]:
     """Return the new text of the manifest."""
     document = documents.read_toml(project.manifest)
-    _PixiEditor(document, project, cure).edit()
+    _PixiEditor(document, project, fix).edit()
     return {project.manifest: documents.dumped(document, documents.read_text(project.manifest))}
 
 
@@ -43,7 +43,7 @@ def program() -> str | None:
     return locks.find_program("pixi")
 
 
-def relock(pixi: str, project: Project, copy: ScratchCopy, cure: Cure, environment: Environment) -> Relocked:
+def relock(pixi: str, project: Project, copy: ScratchCopy, fix: ProjectFix, environment: Environment) -> Relocked:
     assert project.lock
     # pixi makes an environment where it must build a package's metadata. A detached one would outlive the copy.
     path = project.root / ".pixi/config.toml"
@@ -53,32 +53,32 @@ def relock(pixi: str, project: Project, copy: ScratchCopy, cure: Cure, environme
     (copy.path(project.root) / ".pixi/config.toml").write_text(tomlkit.dumps(settings), "utf-8")
     locks.run_manager([pixi, "lock", "--manifest-path", copy.path(project.manifest)], copy)
     text = copy.read_lock(project.lock)
-    return Relocked(text, locked(project, cure, environment), _packages(text, project, cure))
+    return Relocked(text, locked(project, fix, environment), _packages(text, project, fix))
 
 
-def locked(project: Project, cure: Cure, _: Environment) -> LockedPackages:
+def locked(project: Project, fix: ProjectFix, _: Environment) -> LockedPackages:
     """Return what the lock gives the environment as it stands."""
     assert project.lock
-    return _packages(documents.read_text(project.lock), project, cure)
+    return _packages(documents.read_text(project.lock), project, fix)
 
 
-def _packages(lock: str, project: Project, cure: Cure) -> LockedPackages:
-    return locked_packages(lock, project.environment, platform_name(cure.scope.values["platform_machine"]))
+def _packages(lock: str, project: Project, fix: ProjectFix) -> LockedPackages:
+    return locked_packages(lock, project.environment, platform_name(fix.scope.values["platform_machine"]))
 
 
 class _PixiEditor:
-    def __init__(self, document: TomlTable, project: Project, cure: Cure) -> None:
-        self._document, self._cure, self._platform = (
+    def __init__(self, document: TomlTable, project: Project, fix: ProjectFix) -> None:
+        self._document, self._fix, self._platform = (
             document,
-            cure,
-            platform_name(cure.scope.values["platform_machine"]),
+            fix,
+            platform_name(fix.scope.values["platform_machine"]),
         )
         self._top: _Keys = ("tool", "pixi") if project.manifest.name == "pyproject.toml" else ()
         manifest = table_at(document, *self._top)
         self._workspace = table_at(manifest, "workspace") or table_at(manifest, "project")
         self._features = _features(table_at(manifest, "environments").get(project.environment, []))
         self._declaring: list[str] = []  # the features that have a pin
-        self._toolkits = conda_specs.wanted(cure.conda)
+        self._toolkits = conda_specs.wanted(fix.conda)
 
     def edit(self) -> None:
         for feature in self._features:
@@ -90,39 +90,39 @@ class _PixiEditor:
                 self._revise_lists(feature)
         # The environment's own feature bears on the fewest other environments.
         feature = (self._declaring or self._features)[0]
-        for pin in self._cure.take_undeclared():
+        for pin in self._fix.take_undeclared():
             self._own_table(feature, _WHEELS)[pin.name] = _value(_entry(pin))
         for toolkit in self._toolkits.values():
             self._own_table(feature, _CONDA)[toolkit.name] = toolkit.range_text or "*"
         channels = list_at(self._workspace, "channels")
-        if self._cure.conda and conda_specs.CHANNEL not in str(channels):
+        if self._fix.conda and conda_specs.CHANNEL not in str(channels):
             channels.append(conda_specs.CHANNEL)
 
     def _revise_conda(self, feature: str, selector: str, key: str) -> None:
         entry = _as_entry(self._table(feature, selector, _CONDA)[key])
         declared = Dependency(canonicalize_name(key), ranges.from_conda(entry.get("version", "*")))
         shown = f"{key} {entry.get('version', '*')}"
-        wheel = conda_specs.wheel_for(declared.name, self._cure)
+        wheel = conda_specs.wheel_for(declared.name, self._fix)
         if wheel is not None:
-            conda_specs.note_move(declared, shown, self._cure)
+            conda_specs.note_move(declared, shown, self._fix)
             self._remove(feature, _CONDA, key)
             self._declaring.append(feature)
-            self._cure.optional.discard(wheel)
+            self._fix.optional.discard(wheel)
             return
-        revised = conda_specs.revised(declared, shown, self._cure)
+        revised = conda_specs.revised(declared, shown, self._fix)
         self._toolkits.pop(declared.name, None)
         if revised != declared:
             kept = {name: value for name, value in entry.items() if name == "channel"}
             self._replace(feature, selector, _CONDA, key, {"version": revised.range_text or "*"} | kept)
 
     def _revise_wheel(self, feature: str, selector: str, key: str) -> None:
-        cure, name = self._cure, canonicalize_name(key)
-        if not cure.concerns(name):
+        fix, name = self._fix, canonicalize_name(key)
+        if not fix.concerns(name):
             return
         entry = _as_entry(self._table(feature, selector, _WHEELS)[key])
         url = entry.get("url") or entry.get("path") or entry.get("git")
         declared = Dependency(name, _specifier(key, entry), frozenset(entry.get("extras", [])), url)
-        revised = cure.revised(declared, f"{key} {url or entry.get('version', '*')}")
+        revised = fix.revised(declared, f"{key} {url or entry.get('version', '*')}")
         self._declaring.append(feature)
         if not revised or revised.name != name:
             self._remove(feature, _WHEELS, key)
@@ -131,25 +131,25 @@ class _PixiEditor:
             return
         new = dict(entry) if revised == declared else _entry(revised)
         new.pop("index", None)
-        index = cure.pins[name].own_index
+        index = fix.pins[name].own_index
         if index:
             new["index"] = public_url(index.url)
-        elif "index" in entry and not cure.moves(name):
+        elif "index" in entry and not fix.moves(name):
             new["index"] = entry["index"]
         if "index" in entry and entry["index"].rstrip("/") != new.get("index", "").rstrip("/"):
             before = public_url(entry["index"])
-            cure.note(f"Your index for {key}, `{before}`, is the fault here, so this machine no longer uses it.")
+            fix.note(f"Your index for {key}, `{before}`, is the fault here, so this machine no longer uses it.")
         if new != entry:
             self._replace(feature, selector, _WHEELS, key, new)
 
     def _revise_lists(self, feature: str) -> None:
         """Edit a feature's standard lists. An index can be named only in pixi's own table."""
         for lines in _lists_of(self._document, feature):
-            if standard.revise_list(lines, self._cure):
+            if standard.revise_list(lines, self._fix):
                 self._declaring.append(feature)
             own = {canonicalize_name(key) for _, key in self._declared(feature, _WHEELS)}
-            for declared in standard.declared_in(lines, self._cure.scope):
-                pin = self._cure.pins.get(declared.name)
+            for declared in standard.declared_in(lines, self._fix.scope):
+                pin = self._fix.pins.get(declared.name)
                 if pin and pin.own_index and pin.name not in own:
                     self._own_table(feature, _WHEELS)[pin.name] = _value(
                         _entry(declared._replace(own_index=pin.own_index))

@@ -6,9 +6,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ongpu.install.projects import documents, ranges
-from ongpu.install.projects.cure import Cure, Dependency
 from ongpu.install.projects.documents import TomlTable, table_at
 from ongpu.install.projects.markers import MarkerScope
+from ongpu.install.projects.pins import Dependency, ProjectFix
 
 Entry = dict[str, Any]  # one constraint of a package; a package may have several, for different machines
 DIRECT = ("url", "path", "git", "branch", "tag", "rev", "subdirectory", "develop")
@@ -41,10 +41,10 @@ def applies(entry: Entry, scope: MarkerScope, extra: str = "") -> bool:
     )
 
 
-def dependency_of(name: str, entry: Entry, cure: Cure) -> Dependency:
+def dependency_of(name: str, entry: Entry, fix: ProjectFix) -> Dependency:
     """Return the entry as a dependency. Of alternatives with `||`, that is the one which the fix can keep."""
     name = canonicalize_name(name)
-    wanted = cure.pins[name].specifier if name in cure.pins else SpecifierSet()
+    wanted = fix.pins[name].specifier if name in fix.pins else SpecifierSet()
     alternatives = ranges.from_poetry(entry.get("version", "*"))
     specifier = next((one for one in alternatives if ranges.overlap(one, wanted)), alternatives[0])
     url = entry.get("url") or entry.get("path") or entry.get("git")

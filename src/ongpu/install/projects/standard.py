@@ -9,9 +9,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from ongpu.install.projects.cure import Cure, Dependency
 from ongpu.install.projects.documents import TomlTable, list_at, table_at
 from ongpu.install.projects.markers import MarkerScope, both
+from ongpu.install.projects.pins import Dependency, ProjectFix
 
 
 class RequirementList(NamedTuple):
@@ -42,28 +42,28 @@ def declared_in(lines: list[Any], scope: MarkerScope) -> Iterator[Dependency]:
             yield Dependency.of(requirement)
 
 
-def revised_lines(line: str, cure: Cure, only_conflicts: bool = False, labelled: bool = False) -> list[str]:
+def revised_lines(line: str, fix: ProjectFix, only_conflicts: bool = False, labelled: bool = False) -> list[str]:
     """Return the lines that take a line's place. On other machines, it keeps its meaning.
 
     `only_conflicts` is for a constraint, which need not say more than it did. `labelled` is for an installer that
     cannot tie a package to an index, and so needs the version's label.
     """
     requirement = parsed(line)
-    if not requirement or not cure.scope.applies(requirement.marker):
+    if not requirement or not fix.scope.applies(requirement.marker):
         return [line]
     declared = Dependency.of(requirement)
-    if not cure.concerns(declared.name) or (only_conflicts and not cure.conflicts(declared)):
+    if not fix.concerns(declared.name) or (only_conflicts and not fix.conflicts(declared)):
         return [line]
     head, marker = _split(line, requirement)
-    revised = cure.revised(declared, head)
+    revised = fix.revised(declared, head)
     if revised and labelled:
-        revised = with_label(revised._replace(own_index=cure.pins[revised.name].own_index))
+        revised = with_label(revised._replace(own_index=fix.pins[revised.name].own_index))
     if revised and revised.line() == declared.line():
         return [line]
-    if not cure.scope.is_shared(marker):
+    if not fix.scope.is_shared(marker):
         return [revised.line(marker)] if revised else []
-    kept = f"{head}{' ' if requirement.url else ''}; {both(marker, cure.scope.elsewhere)}"
-    return [kept, revised.line(both(marker, cure.scope.here))] if revised else [kept]
+    kept = f"{head}{' ' if requirement.url else ''}; {both(marker, fix.scope.elsewhere)}"
+    return [kept, revised.line(both(marker, fix.scope.here))] if revised else [kept]
 
 
 def with_label(dependency: Dependency) -> Dependency:
@@ -74,25 +74,25 @@ def with_label(dependency: Dependency) -> Dependency:
     return dependency._replace(specifier=SpecifierSet(f"=={version}+{index.label}"))
 
 
-def revise_list(lines: list[Any], cure: Cure, only_conflicts: bool = False) -> set[str]:
+def revise_list(lines: list[Any], fix: ProjectFix, only_conflicts: bool = False) -> set[str]:
     """Edit a TOML array in place. Return the names of the pins that it now declares."""
     for position in reversed(range(len(lines))):
         if not isinstance(lines[position], str):
             continue
-        first, *rest = revised_lines(str(lines[position]), cure, only_conflicts) or [""]
+        first, *rest = revised_lines(str(lines[position]), fix, only_conflicts) or [""]
         if not first:
             del lines[position]
         elif first != lines[position]:
             lines[position] = first
         for line in rest:
             lines.insert(position + 1, line)
-    return {declared.name for declared in declared_in(lines, cure.scope) if declared.name in cure.pins}
+    return {declared.name for declared in declared_in(lines, fix.scope) if declared.name in fix.pins}
 
 
-def add_pin(lines: list[Any], pin: Dependency, cure: Cure) -> None:
-    if cure.is_indirect(pin):
-        lines.append(f"{pin.name}; {cure.scope.elsewhere}")
-    lines.append(pin.line(cure.scope.here))
+def add_pin(lines: list[Any], pin: Dependency, fix: ProjectFix) -> None:
+    if fix.is_indirect(pin):
+        lines.append(f"{pin.name}; {fix.scope.elsewhere}")
+    lines.append(pin.line(fix.scope.here))
 
 
 def main_list(pyproject: TomlTable) -> list[Any] | None:

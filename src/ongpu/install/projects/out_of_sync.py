@@ -1,4 +1,4 @@
-"""An environment that has strayed from its project: the faulty build is not the one that the project gives."""
+"""An environment that is out of sync with its project: the faulty build is not the one that the project gives."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from ongpu.catalog.builds import index_label
 from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion
 from ongpu.install.choose import Platform, matching, platform_of, why_unfit
 from ongpu.install.projects import ranges
-from ongpu.install.projects.cure import Cure, Dependency
 from ongpu.install.projects.locks import LockedPackages
+from ongpu.install.projects.pins import Dependency, ProjectFix
 from ongpu.model.errors import InputError
 from ongpu.model.projects import Project
 from ongpu.model.snapshot import Environment
@@ -17,18 +17,18 @@ from ongpu.model.versions import short
 from ongpu.probe.machine import machine_for
 
 
-def replaced_frameworks(cure: Cure) -> dict[str, str]:
-    """Return the framework of each installed distribution that the cure pins, where it is a framework's main one."""
-    owners = {name: framework_of(name) for name in cure.pins if name in cure.installed}
+def replaced_frameworks(fix: ProjectFix) -> dict[str, str]:
+    """Return the framework of each installed distribution that the fix pins, where it is a framework's main one."""
+    owners = {name: framework_of(name) for name in fix.pins if name in fix.installed}
     return {name: owner.name for name, owner in owners.items() if owner and owner.publishes(name)}
 
 
 def require_faulty_project(
-    project: Project, cure: Cure, locked: LockedPackages, environment: Environment, platform: Platform | None
+    project: Project, fix: ProjectFix, locked: LockedPackages, environment: Environment, platform: Platform | None
 ) -> None:
     """Raise InputError if the project gives another build than the installed one, unless that cannot work either."""
-    for name, framework in replaced_frameworks(cure).items():
-        for given in _other_builds(name, cure, locked):
+    for name, framework in replaced_frameworks(fix).items():
+        for given in _other_builds(name, fix, locked):
             platform = platform or platform_of(machine_for([], None), short(environment.version))
             if _is_unfit(framework, given, platform):
                 continue
@@ -36,20 +36,20 @@ def require_faulty_project(
             if project.manager == "conda":
                 sync = f"conda env update -f {project.manifest.name}"
             raise InputError(
-                f"this environment has strayed from {project.title}: it has {name} {cure.installed[name]},"
+                f"this environment is out of sync with {project.title}: it has {name} {fix.installed[name]},"
                 f" and the project gives `{given.line()}`",
                 f"Run `{sync}` there, with any extras that you use, and then `ongpu doctor`."
                 " `--no-project` fixes the environment alone.",
             )
 
 
-def _other_builds(name: str, cure: Cure, locked: LockedPackages) -> Iterator[Dependency]:
+def _other_builds(name: str, fix: ProjectFix, locked: LockedPackages) -> Iterator[Dependency]:
     """Yield what the project gives in place of the installed build. A lock says it best."""
-    installed, package = cure.installed[name], locked.get(("wheel", name))
+    installed, package = fix.installed[name], locked.get(("wheel", name))
     if package and package.version and package.version != installed:
         yield Dependency(name, SpecifierSet(f"=={package.version}"))
         return
-    for declared in cure.overruled:
+    for declared in fix.overruled:
         host = host_of_companion(declared.name)
         if declared.name == name:
             specifier = declared.specifier

@@ -94,7 +94,7 @@ def public_url(url: str) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
-class Cure:
+class ProjectFix:
     """One change, for one project. It gathers a sentence for each of the user's choices that it overrules."""
 
     def __init__(self, change: Change, environment: Environment, pythons: list[SpecifierSet]) -> None:
