@@ -71,14 +71,17 @@ def test_a_mistyped_framework_is_not_offered_for_installing(machine, healthy, wh
     assert "Did you mean `torch`?" in machine.ongpu("bench", "--framework", "pytroch", "--python", healthy).stderr
 
 
-GIT = {"url": "https://example.org/ongpu", "vcs_info": {"vcs": "git", "requested_revision": "main", "commit_id": "1"}}
+GIT = {
+    "url": "https://example.org/ongpu",
+    "vcs_info": {"vcs": "git", "requested_revision": "main", "commit_id": "1a2b"},
+}
 WHEEL = {"url": "file:///w/ongpu-1-py3-none-any.whl", "archive_info": {}}
 
 
 @pytest.mark.parametrize(
     ("mark", "installer", "origin", "command"),
     [
-        ("pipx_metadata.json", "pip", GIT, "pipx install --force 'ongpu[setup,aws] @ git+https://example.org/ongpu@main'"),
+        ("pipx_metadata.json", "pip", GIT, "pipx install --force 'ongpu[setup,aws] @ git+https://example.org/ongpu@1a2b'"),
         ("uv-receipt.toml", "uv", WHEEL, f"uv tool install 'ongpu[setup,aws] @ {WHEEL['url']}'"),
         ("uv-receipt.toml", "uv", None, "uv tool install 'ongpu[setup,aws]'"),
         ("pyvenv.cfg", "uv", WHEEL, f"uv pip install --python {sys.executable} 'ongpu[aws]'"),

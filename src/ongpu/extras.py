@@ -5,9 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-import msgspec
-
 from ongpu.model.errors import InputError
+from ongpu.model.origins import Origin, read_origin
 
 MODULES = {
     "setup": ("uv", "rattler", "platformdirs", "ruamel", "tomlkit"),
@@ -15,23 +14,6 @@ MODULES = {
     "aws": ("boto3",),
     "ray": ("ray",),
 }
-
-
-class _Revision(msgspec.Struct):
-    vcs: str
-    requested_revision: str = ""
-
-
-class _Folder(msgspec.Struct):
-    editable: bool = False
-
-
-class _Origin(msgspec.Struct):
-    """direct_url.json: https://packaging.python.org/specifications/direct-url-data-structure"""
-
-    url: str
-    vcs_info: _Revision | None = None
-    dir_info: _Folder = msgspec.field(default_factory=_Folder)
 
 
 def installed(extra: str) -> bool:
@@ -48,10 +30,11 @@ def install_hint(extra: str) -> str:
     from importlib.metadata import distribution
 
     own = distribution("ongpu")
+    origin = read_origin(own.read_text("direct_url.json") or "")
     if Path(sys.prefix, "pipx_metadata.json").exists():
-        command = ["pipx", "install", "--force", *_from_its_origin(extra, own.read_text("direct_url.json"))]
+        command = ["pipx", "install", "--force", *_from_its_origin(extra, origin)]
     elif Path(sys.prefix, "uv-receipt.toml").exists():
-        command = ["uv", "tool", "install", *_from_its_origin(extra, own.read_text("direct_url.json"))]
+        command = ["uv", "tool", "install", *_from_its_origin(extra, origin)]
     elif (own.read_text("INSTALLER") or "").strip() == "uv":
         command = ["uv", "pip", "install", "--python", sys.executable, f"ongpu[{extra}]"]
     else:
@@ -59,19 +42,13 @@ def install_hint(extra: str) -> str:
     return f"Run: {_spelled(command)}"
 
 
-def _from_its_origin(extra: str, direct_url: str | None) -> list[str]:
+def _from_its_origin(extra: str, origin: Origin | None) -> list[str]:
     """Return the arguments that install ongpu again with one more extra. A reinstall keeps only those that it names."""
     requirement = f"ongpu[{','.join(name for name in MODULES if name == extra or installed(name))}]"
-    if not direct_url:
+    if not origin:
         return [requirement]
-    origin = msgspec.json.decode(direct_url, type=_Origin)
-    url = origin.url
-    if revision := origin.vcs_info:
-        url = f"{revision.vcs}+{url}"
-        if revision.requested_revision:
-            url += f"@{revision.requested_revision}"
-    options = ["--editable"] if origin.dir_info.editable else []
-    return [*options, f"{requirement} @ {url}"]
+    options = ["--editable"] if origin.is_editable else []
+    return [*options, f"{requirement} @ {origin.address}"]
 
 
 def _spelled(command: list[str]) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.support.environments import Environment
 from tests.support.images import environment_in, save, system_layer
-from tests.support.manual import ROOT, blocks, examples
+from tests.support.manual import ROOT, blocks, examples, shown_output, without_paths
 from tests.support.stacks import stack
 from tests.support.training import write_idx
 
@@ -90,3 +90,9 @@ def test_the_python_example_runs(machine):
     (example,) = [block for block in blocks("python") if "%load_ext" not in block]
     done = machine.run(sys.executable, "-c", example)
     assert done.stdout == "ready []\n", done.stderr
+
+
+def test_the_readme_shows_what_doctor_prints(machine):
+    seen = without_paths(machine.gpu("5090").set(VIRTUAL_ENV=stack("torch-2.5")).ongpu("doctor").stdout)
+    _python, *shown, _by_hand = shown_output("README.md")
+    assert seen[1 : len(shown) + 1] == shown

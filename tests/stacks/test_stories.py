@@ -4,14 +4,13 @@ Where ongpu names the next command, that very command is the one that runs.
 """
 
 import json
-import re
 import shutil
 
 import pytest
 from PIL import Image
 
 from tests.support.jobs import run
-from tests.support.manual import blocks
+from tests.support.manual import shown_output, without_paths
 from tests.support.stacks import TF_LISTS_GPU, fresh, stack
 from tests.support.training import bench
 
@@ -50,9 +49,8 @@ def test_1_a_training_that_silently_ran_on_the_cpu(machine, prefix):
     assert log.stdout == "False\n"
     assert "needs CUDA 10.0, and this machine has 10.1" in explained(machine, log.stderr, "--python", prefix).text
 
-    # The README shows this very diagnosis, with other folders.
-    shown, seen = blocks("text")[0], machine.ongpu("doctor", "--python", prefix).stdout
-    assert re.sub(r"\S*/\S+", "", shown).splitlines()[1:] == re.sub(r"\S*/\S+", "", seen).splitlines()
+    shown, seen = shown_output("doctor.md"), machine.ongpu("doctor", "--python", prefix).stdout
+    assert without_paths(seen) == shown
 
     done, guarded = run(machine, "--require-gpu --grace 5", [prefix / "bin/python", "-c", BUSY])
     assert (done.returncode, guarded.codes) == (3, ["cuda-version-mismatch", "cpu-fallback"])

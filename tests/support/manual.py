@@ -30,3 +30,13 @@ def examples():
     lines += [line for _, command in commands() for line in in_help(command)]
     bare = (line.partition("  #")[0].strip() for line in lines)
     return list(dict.fromkeys(line for line in bare if re.search(r"(^| )ongpu ", line)))
+
+
+def without_paths(text):
+    return re.sub(r"\S*/\S+", "", text).splitlines()
+
+
+def shown_output(page):
+    """The lines of a page's first example of output, after the command."""
+    (text,) = [path.read_text() for path in PAGES if path.name == page]
+    return without_paths(re.search(r"```text\n\$ .*?\n(.*?)```", text, re.DOTALL)[1])

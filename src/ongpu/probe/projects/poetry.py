@@ -2,11 +2,9 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote
-
-import msgspec
 
 from ongpu.model.names import required_name
+from ongpu.model.origins import read_origin
 from ongpu.model.projects import Project
 from ongpu.model.versions import numbers
 from ongpu.probe.prefixes import if_made, same_folder
@@ -14,10 +12,6 @@ from ongpu.probe.projects.contents import metadata_in
 from ongpu.probe.projects.settings import Settings, read_toml, strings, table, user_folder
 from ongpu.targets import Target
 from ongpu.targets.paths import basename
-
-
-class _DirectUrl(msgspec.Struct):
-    url: str
 
 
 def find(target: Target, folder: Path, pyproject: Settings) -> Project | None:
@@ -68,11 +62,8 @@ def has_installed_into(target: Target, root: Path, prefix: Path) -> bool:
 
 
 def _is_installed_from(target: Target, metadata: Path, root: Path) -> bool:
-    try:
-        origin = msgspec.json.decode(target.read(metadata / "direct_url.json"), type=_DirectUrl).url
-    except msgspec.DecodeError:
-        return False
-    return origin.startswith("file://") and same_folder(target, unquote(origin.removeprefix("file://")), root)
+    origin = read_origin(target.read(metadata / "direct_url.json"))
+    return bool(origin and origin.path and same_folder(target, origin.path, root))
 
 
 def _always_required(pyproject: Settings) -> set[str]:
