@@ -8,7 +8,6 @@ import msgspec
 from ongpu.model.installed import Obstacle, reasons
 from ongpu.model.snapshot import VERSION, Driver, Environment, Snapshot
 from ongpu.probe.driver import asking_driver, assume_driver
-from ongpu.probe.host import probe_host
 from ongpu.targets import Target, this_machine
 from ongpu.targets.paths import basename, join
 
@@ -27,6 +26,7 @@ def take_snapshot(
     with nullcontext() if driver else asking_driver(target) as answer:
         # The driver takes longest, so its children start before the rest is even imported.
         from ongpu.probe.environment import probe_environment
+        from ongpu.probe.host import probe_host
 
         host, environment = probe_host(target), probe_environment(python, target, script_folder)
         if not answer:
@@ -44,6 +44,8 @@ def snapshot_for(
 
 def machine_for(gpus: list[str], version: str | None) -> Snapshot:
     """Return a snapshot without an environment, under what --gpu and --driver say."""
+    from ongpu.probe.host import probe_host
+
     target = this_machine()
     environment = Environment("", "", system=target.info().name)
     with nullcontext() if gpus and version else asking_driver(target) as answer:

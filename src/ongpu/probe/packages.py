@@ -117,14 +117,15 @@ def _distribution(target: Target, folder: Path) -> tuple[Distribution, set[str]]
         return None
     requires = [value.strip() for key, value in fields if key == "Requires-Dist"]
     name, version = normal(single["Name"]), single.get("Version", "").strip()
-    distribution = Distribution(name, version, folder.parent, requires, _recorded_files(target, record), met)
-    return distribution, set(_TOP.findall(record))
+    tops = set(_TOP.findall(record))
+    return Distribution(name, version, folder.parent, requires, _recorded_files(target, record, tops), met), tops
 
 
-def _recorded_files(target: Target, record: str) -> dict[str, RecordedFile]:
+def _recorded_files(target: Target, record: str, tops: set[str]) -> dict[str, RecordedFile]:
     """Return the shared libraries in a RECORD, and the __init__.py of a framework."""
     rows = [row for mark in target.system.library_marks for row in _rows(record, mark)]
-    rows += [row for name in _FOLDERS for row in _rows(record, f"\n{name}/__init__.py,")]
+    folders = [name for name in _FOLDERS if name.partition("/")[0] in tops]
+    rows += [row for name in folders for row in _rows(record, f"\n{name}/__init__.py,")]
     return {
         name: RecordedFile(digest, int(length) if length.isdecimal() else None)
         for name, digest, length in (row.rsplit(",", 2) for row in rows if row.count(",") > 1)
