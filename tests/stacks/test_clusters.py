@@ -223,6 +223,7 @@ def test_bench_gets_rays_gpu(head, namespace, tmp_path, env):
 
 def test_ray_client_examines_the_workers_own_python(head, namespace, tmp_path):
     report = Client(tmp_path, namespace, head.env).report("doctor", "--ray", ray.CLIENT, "--nodes", "worker")
+    assert report.codes == ["framework-missing"], report.text
     assert report["python"]["path"].startswith(str(stack("ray"))) and report["gpus"][0]["name"] == "Tesla T4"
 
 
