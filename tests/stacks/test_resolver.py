@@ -4,6 +4,7 @@ import os
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
 from ongpu.catalog.libraries import family
 from ongpu.diagnosis import diagnose
@@ -78,5 +79,8 @@ def test_every_library_resolves_as_in_the_real_loader(machine, name):
 @pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_a_folder_gives_what_the_live_machine_gives(machine, name):
     live, stored = live_and_stored(machine, python_of(machine, name), "/")
-    assert stored.environment == live.environment
+    environment = live.environment
+    if environment.host_compiler:  # only a running machine can ask g++ for its version
+        environment = replace(environment, host_compiler=replace(environment.host_compiler, gcc=None))
+    assert stored.environment == environment
     assert diagnose(stored, None).findings == diagnose(live, None).findings
