@@ -80,7 +80,8 @@ def test_every_library_resolves_as_in_the_real_loader(machine, name):
 def test_a_folder_gives_what_the_live_machine_gives(machine, name):
     live, stored = live_and_stored(machine, python_of(machine, name), "/")
     environment = live.environment
-    if environment.host_compiler:  # only a running machine can ask g++ for its version
-        environment = replace(environment, host_compiler=replace(environment.host_compiler, gcc=None))
+    if compiler := environment.host_compiler:  # only a running machine can ask nvcc and g++ for their versions
+        tools = [replace(tool, version=None) if tool.name == "nvcc" else tool for tool in environment.tools]
+        environment = replace(environment, tools=tools, host_compiler=replace(compiler, gcc=None))
     assert stored.environment == environment
     assert diagnose(stored, None).findings == diagnose(live, None).findings
