@@ -1,6 +1,7 @@
 """Which interpreter a project stands for, and which project owns an environment. The real managers: stacks/."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +130,13 @@ def test_a_venv_that_no_manager_keeps_is_found_and_has_no_owner(disk):
 
 def test_a_nearer_venv_comes_before_a_project_above(disk):
     assert choose(None, disk(UV, ["p/.venv", "p/try/.venv"], "/p/try"))[1].startswith(".venv in this folder")
+
+
+def test_a_folder_named_venv_comes_before_the_python_on_the_path(disk):
+    target = disk({}, ["p/venv", "q/venv", "q/.venv"])
+    assert choose(None, target) == (Path("/p/venv/bin/python"), "venv in this folder")
+    assert choose("/p", target)[0] == Path("/p/venv/bin/python")
+    assert choose("/q", target)[0] == Path("/q/.venv/bin/python")
 
 
 def test_no_interpreter_is_taken_from_a_folder_that_anyone_may_write_to(disk, tmp_path):

@@ -105,6 +105,10 @@ def _places(target: Target, project: Project | None) -> Iterator[tuple[str, str]
         above = venv_above(target)
     if above:
         yield str(above), f".venv of the project in {above.parent}"
+    with target.unnoted():
+        plain = python_in("venv", target)
+    if plain:
+        yield "venv", "venv in this folder"
 
 
 def _comes_before_local(target: Target, project: Project) -> bool:
@@ -156,7 +160,7 @@ def _of_project(target: Target, folder: Path) -> tuple[Path | None, str]:
         if python:
             return python, f"{AS_ASKED}: {project.environment_title}"
         _refuse(project.prefix, AS_ASKED, met)
-    python = python_in(folder / ".venv", target)
+    python = python_in(folder / ".venv", target) or python_in(folder / "venv", target)
     if project and not python:
         raise not_made(project)
     return python, AS_ASKED
