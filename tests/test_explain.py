@@ -262,3 +262,25 @@ def test_here_turns_story_1s_log_into_needs_and_has(machine, env, tmp_path):
         assert report.errors[0] == "cuda-version-mismatch"
         assert "needs CUDA 10.0, and this machine has 10.1" in report.text and "line 1" in report.text
     assert report.errors == ["cuda-version-mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fails"),
+    [
+        ("Validation error: 7.3%", False),
+        ("3/3 - loss: 0.2 - mean_squared_error: 0.0123 - val_mean_squared_error: 1.2e-02", False),
+        ("OSError: 28", True),
+        ("ValueError: 0.5 is not in list", True),
+        ("AssertionError: test error: 7.3%", True),
+        ("AssertionError: 0.5", True),
+    ],
+)
+def test_a_models_error_rate_is_no_failure(line, fails):
+    assert any("the log fails" in text for text in ongpu.explain(f"Step 100\n{line}\n").unknown) == fails
+
+
+@pytest.mark.parametrize(("limit", "advised"), [(752812032, True), (850000000, False)])
+def test_a_higher_fraction_is_advised_if_tensorflow_left_memory_free(limit, advised):
+    log = f"Total memory: 973.06MiB\nFree memory: 917.94MiB\nbfc_allocator.cc:702] Stats: \nLimit:     {limit}\n"
+    (finding,) = ongpu.explain(log + "ResourceExhaustedError: OOM when allocating tensor with shape[1,256]\n").findings
+    assert ("718 MiB that it took of 973: `ongpu run --memory-fraction 0.8 --" in finding.remedy.text) == advised

@@ -14,10 +14,15 @@ from ongpu.model.versions import numbers, short
 
 # A signature's other values, such as {found}, mean something only in its own line.
 _SHARED = ("capability", "cuda", "numpy", "framework")
+# A measure of training, as in "Validation error: 7.3%" or "mean_squared_error: 0.01". Error codes are whole numbers.
+_METRIC = re.compile(
+    r"(?<![a-z])error: (?:\d+(?:\.\d+)? ?%|\d+\.\d+(?:e[-+]?\d+)?(?=$|[,;)]| [-|]| \w+[:=]))", re.IGNORECASE
+)
 
 
 class LogFacts:
     def __init__(self, hits: list[Hit]) -> None:
+        hits = [hit for hit in hits if not _is_metric(hit)]
         self.values: dict[str, str] = {}
         self.shown: dict[str, Hit] = {}  # the line that gave each value or flag
         self.hits = hits
@@ -93,6 +98,14 @@ class LogFacts:
         is_official = re.fullmatch(r"[\d.]+\+cu\d+", torch) and "arm" not in self
         official = pytorch.targets(torch, release) if release and is_official else ()
         return cuda.needs(release, tuple(listed) or official)
+
+
+def _is_metric(hit: Hit) -> bool:
+    """Return whether what looked like an exception is a model's error rate, with no other error in its line."""
+    if hit.name != "exception":
+        return False
+    rest, count = _METRIC.subn("", hit.text)
+    return count > 0 and not re.search("error|exception", rest, re.IGNORECASE)
 
 
 def complete(values: dict[str, str]) -> dict[str, str]:

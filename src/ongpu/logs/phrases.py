@@ -40,7 +40,8 @@ KINDS = {
     **dict.fromkeys(("found", "wanted", "module", "cuda", "ceiling", "toolkit", "numpy", "msvc"), _VERSION),
     **dict.fromkeys(("capability", "lowest", "highest", "built_for"), _CAPABILITY),
     **dict.fromkeys(("release", "torch", "torchvision", "tensorflow", "jax", "jaxlib"), _RELEASE),
-    **dict.fromkeys(("size", "total", "free", "own", "unused"), _SIZE),
+    **dict.fromkeys(("size", "total", "free", "own", "unused", "card_total", "card_free"), _SIZE),
+    "limit": r"\d{1,15}",
 }
 _UNNAMED = ("word", "release", "quote", "stack", "gpu_package", "rest")
 _GROUP = r"\((?:\\.|[^()\\])*?\|(?:\\.|[^()\\])*\)\??|\((?:\\.|[^()\\])+\)\?"

@@ -195,10 +195,27 @@ def memory(cause: Cause, facts: LogFacts) -> list[Cause]:
         remedy = (
             f"{facts.get('unused')} is reserved but fragmented: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
         )
+    elif advice := _higher_fraction(facts):
+        remedy = f"{remedy} {advice}"
     carried_on = cause.rank > 2 and "exception" not in facts and "tensorflow_works" in facts
     return [
         cause._replace(summary=summary, remedy=Remedy(remedy), severity="warning" if carried_on else cause.severity)
     ]
+
+
+def _higher_fraction(facts: LogFacts) -> str | None:
+    """Return how to give TensorFlow more of the card, if it left a good part of the free memory alone."""
+    total, free = _mebibytes(facts.get("card_total")), _mebibytes(facts.get("card_free"))
+    taken = int(facts.get("limit") or 0) / 2**20
+    if not total or not free or not taken:
+        return None
+    fraction = int(20 * (free - 100) / total) / 20  # in steps of 0.05, with 100 MiB left for CUDA's own use
+    if fraction * total < 1.05 * taken:
+        return None
+    return (
+        f"Or let TensorFlow have more than the {taken:,.0f} MiB that it took of {total:,.0f}:"
+        f" `ongpu run --memory-fraction {fraction:g} -- COMMAND`."
+    )
 
 
 def _mebibytes(size: str | None) -> float | None:
