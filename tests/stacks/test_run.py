@@ -29,3 +29,20 @@ def test_each_framework_receives_its_cap(machine, name, script, expected):
         "run", "--memory-fraction", "0.8", "--memory-growth", "--", stack(name) / "bin/python", "-c", script
     )
     assert done.stdout.strip() == expected, done.stderr
+
+
+def test_tensorflow_is_capped_on_python_2(machine):
+    """The real 1.1 cannot be imported without CUDA 8, so a stand-in with its layout comes first on the path."""
+    session = (
+        "class Options: pass\n"
+        "class config_pb2:\n    class ConfigProto: gpu_options = Options()\n"
+        "class BaseSession(object):\n    def __init__(self, target='', graph=None, config=None): self.config = config\n"
+    )
+    client = machine.home / "tensorflow/python/client"
+    client.mkdir(parents=True)
+    for package in (client, *client.parents[:2]):
+        (package / "__init__.py").touch()
+    (client / "session.py").write_text(session)
+    script = "from tensorflow.python.client.session import *; print(BaseSession().config.gpu_options.per_process_gpu_memory_fraction)"
+    done = machine.gpu().ongpu("run", "--memory-fraction", "0.8", "--", stack("tf-1.1") / "bin/python", "-c", script)
+    assert done.stdout == "0.8\n", done.stderr

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding
 from ongpu.model.timeline import RunResult
-from ongpu.model.versions import numbers
 from ongpu.model.words import listed
 from ongpu.monitor import verdict
 from ongpu.monitor.caps import job_environment
@@ -97,12 +96,9 @@ def _examine(command: list[str], options: GuardOptions, observer: Observer) -> P
             preflight = examine_machine()
     for finding in (*preflight.errors, *preflight.health):
         observer.finding(finding)
-    if preflight.snapshot and (options.memory_fraction or options.memory_growth):
-        version = preflight.snapshot.environment.version
-        if numbers(version) < (3, 6):
-            observer.notice(f"a cap that is set from inside the job needs Python 3.6, and this is {version}")
-        elif preflight.snapshot.environment.portable:
-            observer.notice("a portable Python ignores PYTHONPATH, so PyTorch and TensorFlow get no cap from inside")
+    is_capped = options.memory_fraction or options.memory_growth
+    if is_capped and preflight.snapshot and preflight.snapshot.environment.portable:
+        observer.notice("a portable Python ignores PYTHONPATH, so PyTorch and TensorFlow get no cap from inside")
     return preflight
 
 

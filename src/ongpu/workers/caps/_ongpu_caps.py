@@ -7,8 +7,8 @@ import re
 import sys
 from typing import Any, Callable, Iterator, List, Optional
 
-FRACTION = float(os.environ.get("ONGPU_MEMORY_FRACTION") or 0)
-GROWTH = bool(os.environ.get("ONGPU_MEMORY_GROWTH"))
+from _ongpu_tensorflow_caps import FRACTION, action_for
+
 TORCH_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")  # PyTorch reads only the first that is set
 TORCH_SETTING = "per_process_memory_fraction"
 JAX_VARIABLES = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")  # the older name first
@@ -145,37 +145,6 @@ def cap_jaxlib(module: Any) -> None:
         call_first(set_one_name, module, reader)
 
 
-def limit(options: Any) -> Any:
-    if FRACTION:
-        options.per_process_gpu_memory_fraction = FRACTION
-    if GROWTH:
-        options.allow_growth = True
-    return options
-
-
-def cap_eager(module: Any) -> None:
-    compute = getattr(module.Context, "_compute_gpu_options", None)
-    if compute:
-        module.Context._compute_gpu_options = lambda self: limit(compute(self))
-
-
-def cap_sessions(module: Any) -> None:
-    start = module.BaseSession.__init__
-
-    @functools.wraps(start)
-    def capped(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
-        # Without a configuration, TensorFlow 2 takes the eager context's, which is capped already.
-        if config is None and not hasattr(
-            getattr(getattr(module, "context", None), "Context", None), "_compute_gpu_options"
-        ):
-            config = module.config_pb2.ConfigProto()
-        if hasattr(config, "gpu_options"):
-            limit(config.gpu_options)
-        start(self, target, graph, config)
-
-    module.BaseSession.__init__ = capped
-
-
 def after(spec: Any, action: Callable[[Any], None]) -> None:
     execute = spec.loader.exec_module
 
@@ -190,10 +159,9 @@ def after(spec: Any, action: Callable[[Any], None]) -> None:
 
 
 def hook_for(name: str) -> Optional[Callable[[Any], None]]:
-    if name.startswith("tensorflow"):
-        actions = {"python.eager.context": cap_eager, "python.client.session": cap_sessions}
-        action = actions.get(name.partition(".")[2])
-        return functools.partial(after, action=action) if action else None
+    action = action_for(name)
+    if action:
+        return functools.partial(after, action=action)
     if FRACTION and name == "jaxlib.xla_client":
         return functools.partial(after, action=cap_jaxlib)
     return torch if FRACTION and name == "torch" else None

@@ -5,6 +5,8 @@ import sys
 
 if sys.hexversion >= 0x3060000:
     __import__("_ongpu_caps")
+else:
+    sys.meta_path.insert(0, __import__("_ongpu_tensorflow_caps").OldFinder())
 
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [path for path in sys.path if os.path.abspath(path) != here]
