@@ -19,6 +19,8 @@ from ongpu.model.snapshot import Environment, Snapshot
 from ongpu.probe.machine import take_snapshot
 from ongpu.probe.preloads import read_manifest
 
+_MANY_FILES = 1000  # moving these takes long enough to notice on Windows or a network disk
+
 
 def apply(
     change: Change,
@@ -26,6 +28,7 @@ def apply(
     resolved: ResolvedChange,
     snapshot: Snapshot,
     stage_more: Callable[[Path], None] = lambda stage: None,
+    progress: Callable[[str], None] = lambda line: None,
 ) -> Journal:
     """Return the open journal, for the caller to finish once it has checked the outcome.
 
@@ -39,7 +42,10 @@ def apply(
         stage_more(journal.stage)
         if metadata_folders(environment.site_folders) != resolved.installed:
             raise InstallError("packages were installed or removed here after the plan was made")
-        journal.move_out(_files_of(resolved, environment))
+        leaving = _files_of(resolved, environment)
+        if len(leaving) >= _MANY_FILES:  # the installer has just said that it is done
+            progress(f"Moving {len(leaving):,} old files aside, and the new ones in.")
+        journal.move_out(leaving)
         journal.move_in()
         if resolved.project and resolved.project.files:
             journal.edit_project(resolved.project.files, resolved.project.project.install_command)

@@ -192,7 +192,7 @@ class _Repair:
         """Return the state after the fix; or, if it made anything worse, undo it and return the state before."""
         baseline = Baseline(self._snapshot.environment, self._before.findings, exempt=resolved.broken)
         stage_more = partial(toolchains.stage, progress=self._progress)
-        journal = apply(change, plan.descriptions, resolved, self._snapshot, stage_more)
+        journal = apply(change, plan.descriptions, resolved, self._snapshot, stage_more, self._progress)
         with journal.undone_on_error():
             snapshot = snapshot_during_change(self._snapshot)
             after = self._diagnose(snapshot)
