@@ -1,5 +1,6 @@
 """Builds against cards and drivers, and packages against each other."""
 
+import json
 import sysconfig
 from pathlib import Path
 
@@ -242,6 +243,26 @@ def test_story_3_nvcc_off_the_path_and_cupy_without_cudnn(machine, env):
     library(env.site / "cupy/cuda/cudnn.so")
     report = machine.set(PATH=nvcc.parent).doctor(env)
     assert (report["verdict"], report.codes, len(report["passed"])) == ("ready", [], 2)
+
+
+def test_a_toolkit_that_is_there_is_not_to_be_installed_again(machine, env):
+    toolkit(machine.root / "usr/local/cuda/lib64", "7.5", None)
+    nvcc = machine.write("usr/local/cuda/bin/nvcc")
+    nvcc.chmod(0o755)
+    env.add("chainer", "2.0.1", {"chainer/__init__.py": ""})
+    machine.gpu("K80", driver="352.99").set(PATH=machine.home).ongpu("snapshot", "--python", env, "-o", "saved.json")
+    saved = json.loads((machine.home / "saved.json").read_text())
+    saved["snapshot"]["environment"]["version"] = "3.6.15"  # CuPy 1 is for no later Python
+    (machine.home / "saved.json").write_text(json.dumps(saved))
+    advice = machine.report("doctor", "--from", "saved.json").text
+    assert "/usr/local/cuda/bin to PATH" in advice and "Install cuDNN 5.1" in advice
+    assert "Install CUDA" not in advice
+
+
+def test_a_cpu_build_says_if_its_cuda_build_would_fail_too(machine, env):
+    env.tensorflow("1.9.0", "tensorflow", gpu=False)
+    assert "1.9.0 needs compute capability 3.5" in machine.gpu("K520", driver="418.87.01").doctor(env).text
+    assert "with CUDA:" not in machine.gpu("K80", driver="418.87.01").doctor(env).text
 
 
 def test_nvcc_off_the_path_matters_only_where_it_is_needed(machine, healthy):

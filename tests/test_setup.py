@@ -143,6 +143,10 @@ def test_nothing_fits(machine, arguments, code, words):
     assert words in report.text
 
 
+def test_the_release_to_ask_for_is_of_the_framework_that_was_named(machine):
+    assert "Ask for chainer==3.5.0" in plan(machine, "chainer", "--gpu", "K80", "--driver", "352.99").text
+
+
 def test_no_gpu_has_no_plan(bare):
     report = plan(bare, "torch")
     assert (report["plan"], report.codes) == (None, ["no-gpu"])

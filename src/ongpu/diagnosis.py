@@ -39,7 +39,20 @@ def _of_environment(snapshot: Snapshot, framework: str | None, offer_fix: bool) 
 
     plan = plan_fix(snapshot, diagnosis.findings)
     offer_fix = offer_fix and not snapshot.environment.managed
-    return replace(diagnosis, findings=[_written(found, plan, snapshot, offer_fix) for found in diagnosis.findings])
+    written = [_written(found, plan, snapshot, offer_fix) for found in diagnosis.findings]
+    return replace(diagnosis, findings=[_with_cuda_build(found, snapshot) for found in written])
+
+
+def _with_cuda_build(finding: Finding, snapshot: Snapshot) -> Finding:
+    """Return the finding on a CPU-only framework, with the reason if the same release's CUDA build would fail too."""
+    from ongpu.install.choose import platform_of
+    from ongpu.install.rejections import against_cuda_build
+
+    build = snapshot.environment.build(finding.subject or "")
+    if finding.code != "cpu-only-build" or not build or not build.framework:
+        return finding
+    why = against_cuda_build(build.name, build.version, platform_of(snapshot, None))
+    return replace(finding, evidence=[*finding.evidence, f"with CUDA: {why}"]) if why else finding
 
 
 def _written(finding: Finding, plan: "FixPlan", snapshot: Snapshot, offer_fix: bool) -> Finding:

@@ -91,7 +91,7 @@ def test_3_chainer_with_a_toolkit_off_the_path(machine, prefix):
     machine.gpu("K80", driver="352.99")
     then = machine.doctor(stack("chainer-2"))
     assert then.errors == ["cpu-only-build"] and "cupy==1.0.3" in then.text
-    plan = machine.report("setup", "chainer==2.0.1", "--dry-run")
+    plan = machine.online().report("setup", "chainer==2.0.1", "--dry-run")
     assert "cupy==1.0.3" in plan["plan"]["packages"] and "CUDA 7.5" in steps(plan) and "nvcc on PATH" in steps(plan)
     nvcc = machine.write("usr/local/cuda/bin/nvcc")
     nvcc.chmod(0o755)

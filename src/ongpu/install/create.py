@@ -37,7 +37,7 @@ class Installation(NamedTuple):
     """All that setup will do to one folder."""
 
     plan: SetupPlan
-    packages: "Resolution | None"  # None for a Python that is too old for uv
+    packages: "Resolution | None"  # None if uv cannot resolve them, so that the environment's own pip installs them
     wheels: PackageChanges
     interpreter: "list[RepoDataRecord]"  # from conda-forge; none for a venv, or if it is there
     toolkit: "list[RepoDataRecord]"

@@ -68,6 +68,10 @@ def wheel_folders(release: str, keys: tuple[str, ...], system: Conventions = LIN
     return list(dict.fromkeys(filter(None, (libraries.wheel_folder(key, release, system) for key in keys))))
 
 
+def toolkit_by_hand(release: str) -> str:
+    return f"Install CUDA {short(release)} from https://developer.nvidia.com/cuda-toolkit-archive"
+
+
 def for_libraries(release: str, cudnn: str | None, keys: tuple[str, ...], system: Conventions = LINUX) -> Parts:
     """Return what brings these families of libraries for a CUDA release."""
     if system is WINDOWS:
@@ -93,11 +97,7 @@ def for_libraries(release: str, cudnn: str | None, keys: tuple[str, ...], system
         name = libraries.wheel("nccl", release) if numbers(release) >= (11,) else None
         parts.add(Parts([name]) if name else Parts(manual=[f"Install NCCL for CUDA {release} from NVIDIA"]))
     if toolkit:
-        parts.add(
-            Parts(conda=[f"cudatoolkit={release}"])
-            if on_conda
-            else Parts(manual=[f"Install CUDA {release} from https://developer.nvidia.com/cuda-toolkit-archive"])
-        )
+        parts.add(Parts(conda=[f"cudatoolkit={release}"]) if on_conda else Parts(manual=[toolkit_by_hand(release)]))
     if cudnn and on_conda and not older(short(cudnn, 1), _OLDEST_CONDA_CUDNN):
         parts.add(Parts(conda=[f"cudatoolkit={release}", f"cudnn>={short(cudnn)},<{numbers(cudnn)[0] + 1}"]))
         if system is WINDOWS and short(cudnn, 1) == "8":  # its older releases link zlibwapi.dll, and do not bring it

@@ -1,10 +1,12 @@
 """Why newer builds were passed over, and when nothing fits, the smallest change that would work."""
 
+from collections.abc import Collection
+
 from packaging.specifiers import SpecifierSet
 
 from ongpu.catalog import cuda, drivers
 from ongpu.catalog.builds import Release
-from ongpu.frameworks import FRAMEWORKS
+from ongpu.frameworks import FRAMEWORKS, releases
 from ongpu.install.choose import Platform, matching, why_unfit
 from ongpu.install.indexes import Index
 from ongpu.install.windows_builds import index_out_of_reach
@@ -48,6 +50,16 @@ def reason(release: Release, platform: Platform) -> str:
     }[why]
 
 
+def against_cuda_build(framework: str, version: str, platform: Platform) -> str | None:
+    """Return why no CUDA build of this release suits the card or the driver, or None if that is not so."""
+    public = version.partition("+")[0]
+    rows = [row for row in releases(framework, platform.system) if row.version == public]
+    rows = [row for row in rows if row.machine == platform.machine]
+    if not rows or not platform.offers or any(why_unfit(row, platform) not in _CODES for row in rows):
+        return None
+    return f"{public} {reason(min(rows, key=lambda row: numbers(row.cuda)), platform)}"
+
+
 def passed_over(rows: list[Release], chosen: Release, platform: Platform) -> list[str]:
     """Return one line for each reason that a newer build, or the default wheel, was not taken."""
     groups: dict[str, list[Release]] = {}
@@ -63,9 +75,17 @@ def passed_over(rows: list[Release], chosen: Release, platform: Platform) -> lis
 
 
 def nothing_fits(
-    framework: str, specifier: SpecifierSet, rows: list[Release], platform: Platform, host: Host | None
+    framework: str,
+    specifier: SpecifierSet,
+    rows: list[Release],
+    platform: Platform,
+    host: Host | None,
+    asked: Collection[str] = (),
 ) -> Finding:
-    """Return the error, with the smallest change that would work. `host` is None when planning for another machine."""
+    """Return the error, with the smallest change that would work.
+
+    `host` is None when planning for another machine. `asked` has the frameworks that the user named.
+    """
     title = FRAMEWORKS[framework].title
     nearest = min(
         rows,
@@ -84,8 +104,8 @@ def nothing_fits(
         ),
         None,
     )
-    if other:
-        changes.append(f"Ask for {framework}=={other.version}, the nearest release that fits.")
+    if other and (requirement := _requirement_for(other, asked)):
+        changes.append(f"Ask for {requirement}, the nearest release that fits.")
     if why.startswith("driver"):
         choice = drivers.choose(
             (offer.capability for offer in platform.offers),
@@ -115,6 +135,18 @@ def nothing_fits(
         Remedy(text, driver.commands, actions=driver.actions),
         framework,
     )
+
+
+def _requirement_for(release: Release, asked: Collection[str]) -> str | None:
+    """Return what to ask for to get a release. A framework that stands on it, as Chainer on CuPy, has to follow."""
+    leader = next((FRAMEWORKS[name] for name in asked if FRAMEWORKS[name].stands_on == release.framework), None)
+    if not leader:
+        return f"{release.framework}=={release.version}"
+    for major in range(1, 20):
+        pairing = leader.packaging.pairing(SpecifierSet(f"=={major}.*"))
+        if pairing and SpecifierSet(pairing.base).contains(release.version):
+            return pairing.wheels[0]
+    return None
 
 
 def package_unfit(label: str, needs: Needs, why: str, platform: Platform) -> Finding:

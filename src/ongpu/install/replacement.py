@@ -10,8 +10,9 @@ from ongpu.catalog.libraries import file_name, name_on
 from ongpu.frameworks import FRAMEWORKS, LIBRARIES
 from ongpu.frameworks.base import Extensions, Framework
 from ongpu.install.choose import Platform, matching, why_unfit
-from ongpu.install.parts import Parts, for_release
-from ongpu.model.snapshot import Build, Environment
+from ongpu.install.parts import Parts, for_release, toolkit_by_hand
+from ongpu.model import paths
+from ongpu.model.snapshot import Build, Copy, Environment
 from ongpu.model.versions import numbers, short
 
 
@@ -44,6 +45,9 @@ def replacement_for(environment: Environment, build: Build, platform: Platform) 
     parts = for_release(release, platform, platform.python or "")
     if obtainable:
         parts.manual.clear()
+    elif runtime := _runtime_of(environment, release):
+        found = _toolkit_at_hand(environment, release, runtime)
+        parts.manual = [found if step == toolkit_by_hand(release.cuda) else step for step in parts.manual]
     present = [package.name for package in environment.packages if not package.shadowed]
     removed = [name for name in present if framework.includes(name)]
     if framework.extensions:
@@ -94,9 +98,24 @@ def _is_obtainable(environment: Environment, release: Release, platform: Platfor
     """Return whether all that it needs can be downloaded, or is a toolkit that the machine has already."""
     if not for_release(release, platform, platform.python or "").manual:
         return True
-    runtime = name_on(environment.conventions, file_name("cudart", release.cuda) or "")
-    has_toolkit = any(copy.name == runtime for copy in environment.copies)
-    return has_toolkit and not release.url and not release.source
+    return _runtime_of(environment, release) is not None and not release.url and not release.source
+
+
+def _runtime_of(environment: Environment, release: Release) -> Copy | None:
+    """Return this machine's copy of the CUDA runtime that a release needs."""
+    name = name_on(environment.conventions, file_name("cudart", release.cuda) or "")
+    return next((copy for copy in environment.copies if copy.name == name), None)
+
+
+def _toolkit_at_hand(environment: Environment, release: Release, runtime: Copy) -> str:
+    """Return the manual step for a toolkit that is installed already."""
+    home = paths.dirname(paths.dirname(runtime.path))
+    text = f"Use the CUDA {release.cuda} that is in {home}"
+    compilers = [tool for tool in environment.tools if tool.name == "nvcc"]
+    own = [tool for tool in compilers if paths.dirname(paths.dirname(tool.path)) == home]
+    if release.source and own and not any(tool.place == "PATH" for tool in compilers):
+        text += f", and add {paths.dirname(own[0].path)} to PATH"
+    return text
 
 
 def _nearest(rows: list[Release], version: str) -> Release | None:

@@ -133,7 +133,10 @@ def make_plan(
             platform = first
     if chosen is None:
         misfits = [name for name, rows in wanted.items() if all(why_unfit(row, platform) for row in rows)]
-        findings = [rejections.nothing_fits(name, specifiers[name], wanted[name], platform, host) for name in misfits]
+        findings = [
+            rejections.nothing_fits(name, specifiers[name], wanted[name], platform, host, request.frameworks)
+            for name in misfits
+        ]
         summary = (
             f"{listed(FRAMEWORKS[name].title for name in wanted)} share no CUDA major and Python in these releases"
         )

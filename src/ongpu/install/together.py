@@ -86,7 +86,8 @@ class JointChooser:
             plan, findings = self._plan()
             if not plan:
                 return Choice(None, self._with_holders(findings))
-            if older(plan.python, "3.6"):  # beyond uv
+            # The first is beyond uv. The second would be compiled under ongpu's own Python, just to read its metadata.
+            if older(plan.python, "3.6") or any(row.source for row in plan.releases):
                 return Choice(plan, findings)
             try:
                 newest = self._at_their_newest(plan)
