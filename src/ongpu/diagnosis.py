@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ongpu.checks.judge import judge
+from ongpu.frameworks import FRAMEWORKS
 from ongpu.model.actions import InstallDriver, Manual
 from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.findings import Finding, Remedy
@@ -49,7 +50,7 @@ def _with_cuda_build(finding: Finding, snapshot: Snapshot) -> Finding:
     from ongpu.install.rejections import against_cuda_build
 
     build = snapshot.environment.build(finding.subject or "")
-    if finding.code != "cpu-only-build" or not build or not build.framework:
+    if finding.code != "cpu-only-build" or not build or build.name not in FRAMEWORKS:
         return finding
     why = against_cuda_build(build.name, build.version, platform_of(snapshot, None))
     return replace(finding, evidence=[*finding.evidence, f"with CUDA: {why}"]) if why else finding
