@@ -132,9 +132,8 @@ def test_a_nearer_venv_comes_before_a_project_above(disk):
     assert choose(None, disk(UV, ["p/.venv", "p/try/.venv"], "/p/try"))[1].startswith(".venv in this folder")
 
 
-def test_a_folder_named_venv_comes_before_the_python_on_the_path(disk):
+def test_a_folder_named_venv_is_taken_when_its_parent_is_named(disk):
     target = disk({}, ["p/venv", "q/venv", "q/.venv"])
-    assert choose(None, target) == (Path("/p/venv/bin/python"), "venv in this folder")
     assert choose("/p", target)[0] == Path("/p/venv/bin/python")
     assert choose("/q", target)[0] == Path("/q/.venv/bin/python")
 
@@ -182,3 +181,9 @@ def test_doctor_and_run_in_a_project(machine, healthy):
     (root / "uv").chmod(0o755)
     done = machine.set(VIRTUAL_ENV=healthy).ongpu("run", "--", "./uv", "run", "train.py", cwd=root)
     assert "cpu-only-build" in done.stderr and "assumed" not in done.stderr
+
+
+def test_a_folder_named_venv_is_pointed_out_and_not_taken(machine):
+    Environment(machine.home / "venv").torch()
+    report = machine.report("doctor")
+    assert report["python"]["path"].startswith("/usr/bin/") and "--python venv" in report["context"][0]

@@ -105,10 +105,6 @@ def _places(target: Target, project: Project | None) -> Iterator[tuple[str, str]
         above = venv_above(target)
     if above:
         yield str(above), f".venv of the project in {above.parent}"
-    with target.unnoted():
-        plain = python_in("venv", target)
-    if plain:
-        yield "venv", "venv in this folder"
 
 
 def _comes_before_local(target: Target, project: Project) -> bool:
@@ -119,10 +115,12 @@ def _comes_before_local(target: Target, project: Project) -> bool:
 
 
 def _passed_over(target: Target, project: Project | None, prefix: str) -> str:
-    """Return the words to add to the reason where the project here has another environment than `prefix`, or none."""
-    if not project:
-        return ""
+    """Return words to add to the reason if the project or the folder here has another environment than `prefix`."""
     with target.unnoted():
+        if not project:
+            # It is not taken unasked: an image often holds one that was copied in with the sources.
+            is_other = python_in("venv", target) and not same_folder(target, "venv", prefix)
+            return "; this folder has its own: --python venv" if is_other else ""
         if project.prefix and same_folder(target, project.prefix, prefix):
             return ""
         if project.prefix and python_in(project.prefix, target):
