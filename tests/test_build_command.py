@@ -4,7 +4,11 @@ import json
 import signal
 
 import pytest
+import rattler
 
+from ongpu.install.engines import conda_solve
+from ongpu.model.snapshot import Build, Environment
+from ongpu.toolchain.isolation import is_isolated, isolation_warnings
 from tests.support.toolchains import fake_compilers, fake_toolkit
 from tests.support.wheels import wheel
 
@@ -101,3 +105,41 @@ def test_story_3_an_nvcc_off_the_path_is_put_on_it(machine, env):
     env.add("pycuda", "2017.1", {"pycuda/__init__.py": ""})
     assert machine.report("fix", "--python", env, "--yes").codes == []
     assert "release 7.5" in machine.run(env.python, "-c", "import pycuda, os; os.system('nvcc -V')").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "isolated", "remedy"),
+    [
+        ("pip install ./ext", "", True, "add `--no-build-isolation`"),
+        ("pip install --no-build-isolation ./ext", "", False, None),
+        ("pip install other", "", True, None),
+        ("uv add ./ext", "", True, 'no-build-isolation-package = ["ext"]'),
+        ("uv sync", "workspace.members = ['ext']", True, "no-build-isolation-package"),
+        ("uv sync", "sources.ext.path = 'ext'", True, "no-build-isolation-package"),
+        ("uv add ./ext", "extra-build-dependencies.ext = ['torch==2.5.1']", True, None),
+        ("uv sync", "no-build-isolation-package = ['ext']", False, None),
+    ],
+)
+def test_an_isolated_build_of_an_extension_is_warned_of(tmp_path, monkeypatch, command, settings, isolated, remedy):
+    (tmp_path / "ext").mkdir()
+    (tmp_path / "ext/pyproject.toml").write_text("[build-system]\nrequires = ['setuptools', 'torch>=2']\n")
+    (tmp_path / "pyproject.toml").write_text(f"[tool.uv]\n{settings}\n")
+    monkeypatch.chdir(tmp_path)
+    environment = Environment("python", "3.11", builds=[Build("torch", "PyTorch", "2.5.1", "torch", framework=True)])
+    assert is_isolated(command.split(), {}) == isolated
+    if isolated:
+        warnings = isolation_warnings(command.split(), environment)
+        assert [remedy in warning for warning in warnings] == ([True] if remedy else [])
+
+
+def test_the_driver_here_does_not_limit_what_conda_forge_may_supply(monkeypatch):
+    async def solve(*_, virtual_packages):
+        offered.extend(package.name.normalized for package in virtual_packages)
+        return []
+
+    offered, driver = [], rattler.VirtualPackageOverrides(cuda=rattler.Override.string("12.2"))
+    detected = rattler.VirtualPackage.detect(driver)
+    monkeypatch.setattr(rattler.VirtualPackage, "detect", lambda: detected)
+    monkeypatch.setattr(rattler, "solve", solve)
+    conda_solve(["cuda-version=13.2"])
+    assert "__glibc" in offered and "__cuda" not in offered

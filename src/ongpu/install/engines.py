@@ -171,7 +171,9 @@ def conda_solve(
 
     try:
         gateway, platforms = Gateway.from_config(_conda_config()), None
-        system: Sequence[GenericVirtualPackage | VirtualPackage] = VirtualPackage.detect()
+        # The caller has chosen the CUDA, perhaps for another machine, so the driver here must not rule it out.
+        detected = (package.into_generic() for package in VirtualPackage.detect())
+        system = [package for package in detected if package.name.normalized != "__cuda"]
         if elsewhere:
             platforms = [Subdir(cast(Any, elsewhere[0])), Subdir("noarch")]
             traits = {"__unix": "0", "__linux": "4", "__glibc": elsewhere[1]}

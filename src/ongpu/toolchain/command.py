@@ -47,11 +47,3 @@ def named_packages(command: Sequence[str]) -> dict[str, str]:
     for name, version in _NAME_AND_VERSION.findall(" ".join(texts)):
         packages[normal(name)] = version or packages.get(normal(name), "")
     return packages
-
-
-def is_isolated(command: Sequence[str]) -> bool:
-    """Return whether the command is an installer's that builds apart from the environment's own packages."""
-    words = " ".join(command).split()  # with those of `sh -c`
-    is_installer = any(re.fullmatch(r"(pip[\d.]*|uv)(\.exe)?|build", os.path.basename(word)) for word in words)
-    is_told_not_to = any(re.match(r"--no-(build-)?isolation", word) or word.endswith("setup.py") for word in words)
-    return is_installer and not is_told_not_to

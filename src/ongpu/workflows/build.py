@@ -18,7 +18,8 @@ from ongpu.monitor.job import GuardedJob, signals_restored
 from ongpu.probe.machine import snapshot_for
 from ongpu.render.source_build import build_lines
 from ongpu.toolchain import cache
-from ongpu.toolchain.command import interpreter_of, is_isolated, named_packages
+from ongpu.toolchain.command import interpreter_of, named_packages
+from ongpu.toolchain.isolation import is_isolated, isolation_warnings
 from ongpu.toolchain.needs import ToolchainNeeds, named_capabilities, needs_of, newest_cuda_for
 from ongpu.toolchain.plan import NoToolchainError, Toolchain
 from ongpu.toolchain.session import BuildSession
@@ -45,12 +46,14 @@ class BuildOptions(NamedTuple):
 def build(command: list[str], options: BuildOptions, progress: Callable[[str], None], consent: Consent) -> BuildResult:
     """Return what came of the command. Raises DeclinedError, or CannotStartError."""
     snapshot = snapshot_for(options.python or interpreter_of(command), list(options.gpus), options.driver)
-    needs, packages = _needs(snapshot, command, options), named_packages(command)
+    isolated = is_isolated(command, os.environ)
+    needs, packages = _needs(snapshot, command, isolated, options), named_packages(command)
+    warnings = isolation_warnings(command, snapshot.environment) if isolated else []
 
     def planned() -> tuple[Toolchain, BuildSession]:
         toolchain = toolchain_for(snapshot, needs, os.environ)
-        toolchain.warnings += _framework_warnings(snapshot)
-        return toolchain, session_for(toolchain, packages, is_isolated(command), dict(os.environ))
+        toolchain.warnings += _framework_warnings(snapshot) + warnings
+        return toolchain, session_for(toolchain, packages, isolated, dict(os.environ))
 
     try:
         toolchain, session = planned()
@@ -76,14 +79,14 @@ def build(command: list[str], options: BuildOptions, progress: Callable[[str], N
     return judge_built(snapshot, before, set(packages), session.plan, progress, consent)
 
 
-def _needs(snapshot: Snapshot, command: list[str], options: BuildOptions) -> ToolchainNeeds:
+def _needs(snapshot: Snapshot, command: list[str], isolated: bool, options: BuildOptions) -> ToolchainNeeds:
     environment = snapshot.environment
     if not environment.version:
         raise InputError(environment.unknown[-1])
     if environment.unfinished:
         name = environment.unfinished[0]
         raise InputError(f"`ongpu {name}` has not finished in this environment", f"Run `ongpu {name}` again first.")
-    needs = needs_of(snapshot, is_isolated(command), options.libraries)
+    needs = needs_of(snapshot, isolated, options.libraries)
     capabilities = needs.capabilities or named_capabilities(os.environ)
     if not capabilities:
         raise InputError("no GPU was found to compile for", "Name the card that will run it, as in `--gpu 4090`.")
