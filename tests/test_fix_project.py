@@ -166,3 +166,14 @@ def test_outside_a_project_a_damaged_labelled_build_comes_from_its_own_index(mac
     next(root.glob(".venv/lib/*/site-packages/torch/lib/*.so")).unlink()
     assert machine.report("fix", "--yes", "--no-project", cwd=root)["verdict"] == "ready"
     assert versions(root / ".venv")["torch"] == "2.14.1+cu126"
+
+
+def test_the_projects_own_package_is_not_said_to_break(machine, root):
+    site = next(root.glob(".venv/lib/*/site-packages"))
+    wheel_info = site / "my_app-1.dist-info"
+    wheel_info.mkdir()
+    (wheel_info / "METADATA").write_text(
+        f"Name: My_App\nVersion: 1\nRequires-Dist: torch==={versions(root / '.venv')['torch']}\n"
+    )
+    plan = machine.report("fix", "--dry-run", cwd=root)["plan"]
+    assert plan["resolved"] and plan["warnings"] == []

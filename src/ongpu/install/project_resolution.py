@@ -11,10 +11,13 @@ from ongpu.install.projects import LockChange, ProjectChange, change_project
 from ongpu.install.resolution import ProjectEdit, ResolvedChange, resolve
 from ongpu.model.changes import ProjectSummary
 from ongpu.model.errors import InputError, InstallError
+from ongpu.model.names import normal
 from ongpu.model.projects import Project
 from ongpu.model.snapshot import Environment, Snapshot
 from ongpu.model.versions import short
 from ongpu.model.words import listed
+from ongpu.probe.projects.settings import read_toml, table
+from ongpu.targets import this_machine
 
 
 def resolve_in_project(project: Project, change: Change, snapshot: Snapshot) -> ResolvedChange:
@@ -32,7 +35,7 @@ def resolve_in_project(project: Project, change: Change, snapshot: Snapshot) -> 
         ) from None
     if edited.lock:
         hashes = {f"{package.name}=={package.version}": package.hashes for package in edited.lock.add}
-        resolved = resolve(_as_locked(change, edited.lock), environment)._replace(hashes=hashes)
+        resolved = resolve(_as_locked(change, edited.lock), environment, _packages_of(edited))._replace(hashes=hashes)
     else:
         resolved = resolve(change, environment)
     edits = []
@@ -48,6 +51,13 @@ def unlocked_summary(project: Project, change: Change, snapshot: Snapshot) -> Pr
     """Return the edit alone, which needs no network."""
     edited = change_project(project, change, snapshot.environment, lock=False, platform=_platform(snapshot))
     return _summary(project, edited)
+
+
+def _packages_of(edited: ProjectChange) -> list[str]:
+    """Return the names of the project's own packages whose pyproject.toml is edited."""
+    manifests = [read_toml(this_machine(), path) for path in edited.files if path.name == "pyproject.toml"]
+    names = [(table(one, "project") or table(one, "tool", "poetry")).get("name") for one in manifests]
+    return [normal(name) for name in names if isinstance(name, str)]
 
 
 def _platform(snapshot: Snapshot) -> Platform:

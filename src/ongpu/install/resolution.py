@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -65,11 +65,14 @@ class _Solution(NamedTuple):
     broken: list[InstalledRequirement]
 
 
-def resolve(change: Change, environment: Environment) -> ResolvedChange:
-    """Return the whole change. Raises InstallError if none keeps the other frameworks, or UnreachableError."""
+def resolve(change: Change, environment: Environment, revised: Collection[str] = ()) -> ResolvedChange:
+    """Return the whole change. Raises InstallError if none keeps the other frameworks, or UnreachableError.
+
+    No warning is given for the distributions in `revised`, whose requirements the fix itself rewrites.
+    """
     _require_inside(change, environment)
     with _leaving_no_lock(environment):
-        return _ChangeResolver(change, environment).resolve()
+        return _ChangeResolver(change, environment).resolve(revised)
 
 
 def toolkit_folder(records: "list[RepoDataRecord]") -> str:
@@ -86,7 +89,7 @@ class _ChangeResolver:
         self._files = files_by_distribution(self._environment.site_folders)
         self._asked = {required_name(line) for line in change.parts.wheels} | set(change.remove)
 
-    def resolve(self) -> ResolvedChange:
+    def resolve(self, revised: Collection[str]) -> ResolvedChange:
         solution, versions = self._solve(), self._graph.versions
         if self._environment.system == "Windows":
             changed = {name: version for name, version in solution.added.items() if version != versions.get(name)}
@@ -103,7 +106,7 @@ class _ChangeResolver:
         private = self._private()
         conda = engines.conda_solve(self._change.parts.conda, alone=True) if self._change.parts.conda else []
         displaced = displaced_by(remove, Path(self._environment.prefix))
-        warnings = self._warnings(solution, removed) + _conda_warnings(displaced)
+        warnings = self._warnings(solution, removed, revised) + _conda_warnings(displaced)
         if self._change.make_findable:
             warnings += portable.warnings(self._environment)
         return ResolvedChange(
@@ -187,9 +190,11 @@ class _ChangeResolver:
             for name, download in self._downloads([line]).items()
         ]
 
-    def _warnings(self, solution: _Solution, removed: list[str]) -> list[str]:
+    def _warnings(self, solution: _Solution, removed: list[str], revised: Collection[str]) -> list[str]:
         warnings = []
         for dependency in solution.broken:
+            if dependency.dependant in revised:
+                continue
             outcome = "and will need installing again" if dependency.name in solution.added else "which is removed"
             warnings.append(f"{dependency.dependant} requires {dependency.line}, {outcome}")
         for name, twin in shared_files.overwritten(self._graph.versions, solution.added).items():
