@@ -5,8 +5,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from ongpu.model.snapshot import Image
 from ongpu.probe.environment import probe_environment
+from ongpu.targets.folder import RootFolder
 from tests.support.binaries import library
 from tests.support.environments import CU124, MODERN, Environment
 from tests.support.wheels import torch_wheel, tree
@@ -101,3 +104,14 @@ def test_a_folder_with_an_odd_name(machine, odd):
 def test_a_fault_in_such_a_folder_is_fixed(machine, odd, tmp_path):
     machine.path.append(library(tmp_path / "cuda/libnvJitLink.so.12").parent)
     fixes_and_undoes(machine, odd, "cuda-version-mismatch", "import torch")
+
+
+def test_pip_installs_into_usr_local_for_debians_own_python(tmp_path):
+    files = {"usr/bin/python3.11": "", "usr/lib/python3.11/os.py": "", "usr/lib/python3.11/site.py": "dist-packages"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    environment = probe_environment("/usr/bin/python3.11", RootFolder(tmp_path))
+    assert environment.site_folders == ["/usr/local/lib/python3.11/dist-packages"]
+    image = Image("app", pythons=["/bin/python3", "/opt/env/bin/python", "/usr/local/bin/python"])
+    assert replace(environment, python="/usr/local/bin/python", image=image).other_pythons == ["/opt/env/bin/python"]

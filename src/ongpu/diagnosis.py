@@ -40,7 +40,8 @@ def _of_environment(snapshot: Snapshot, framework: str | None, offer_fix: bool) 
 
     plan = plan_fix(snapshot, diagnosis.findings)
     offer_fix = offer_fix and not snapshot.environment.managed
-    written = [_written(found, plan, snapshot, offer_fix) for found in diagnosis.findings]
+    findings = diagnosis.findings
+    written = [_written(found, findings[:index], plan, snapshot, offer_fix) for index, found in enumerate(findings)]
     return replace(diagnosis, findings=[_with_cuda_build(found, snapshot) for found in written])
 
 
@@ -56,14 +57,15 @@ def _with_cuda_build(finding: Finding, snapshot: Snapshot) -> Finding:
     return replace(finding, evidence=[*finding.evidence, f"with CUDA: {why}"]) if why else finding
 
 
-def _written(finding: Finding, plan: "FixPlan", snapshot: Snapshot, offer_fix: bool) -> Finding:
+def _written(finding: Finding, above: list[Finding], plan: "FixPlan", snapshot: Snapshot, offer_fix: bool) -> Finding:
     from ongpu.install.by_hand import spell
 
     step = plan.step_for(finding)
     if not step:
         return finding
+    earlier = list(filter(None, map(plan.step_for, above)))
     # No command gives a package its nvcc, and the check has said how a person does that.
-    remedy = finding.remedy if step.change.use_toolchain else spell(step, snapshot, finding.remedy.actions)
+    remedy = finding.remedy if step.change.use_toolchain else spell(step, snapshot, finding.remedy.actions, earlier)
     if offer_fix and plan.fixes(finding):
         text = f"`ongpu fix` {step.description}; {snapshot.environment.conventions.no_root_needed}."
         remedy = Remedy(text, [_fix_command(snapshot)], remedy, finding.remedy.actions)

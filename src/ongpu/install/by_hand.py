@@ -1,5 +1,7 @@
 """The back end that spells a step of a plan as commands for the user's own installer and shell."""
 
+from collections.abc import Sequence
+
 from ongpu.catalog.libraries import FAMILIES, family, wheel_stem
 from ongpu.checks.copies import missing_links, unused_copies
 from ongpu.checks.tools import tool_wheel, unused_tool_home
@@ -20,15 +22,17 @@ _YIELDING_ROUTES = ("LD_LIBRARY_PATH", "PATH", "RUNPATH", "the system's librarie
 _CONDA_FORGE = ("--override-channels", "-c", "conda-forge")
 
 
-def spell(step: Step, snapshot: Snapshot, actions: list[Action]) -> Remedy:
-    """Return the step as text and commands. Those of a finding's `actions` that need a person are named too."""
+def spell(step: Step, snapshot: Snapshot, actions: list[Action], earlier: Sequence[Step] = ()) -> Remedy:
+    """Return the step as text and commands. Those of a finding's `actions` that need a person are named too.
+
+    A new library path keeps the folders of the `earlier` steps, whose commands the user may have run just before.
+    """
     environment, change = snapshot.environment, step.change
     shell, what = shell_of(environment), step.what + step.where
     text = f"{step.verb.capitalize()} {what}."
     if change.parts.manual:
         text += f" First: {'. '.join(change.parts.manual)}."
-    builds = [build for name in change.make_findable if (build := environment.build(name))]
-    kept = [build for build in builds if build.distribution not in change.remove]
+    kept = _kept_builds(environment, change)
     if any(_outranks_the_path(environment, build) for build in kept):
         text = f"Only `ongpu fix` can {step.verb} {what}: no variable gets ahead of the copy that it loads now."
         return Remedy(text + alternatives(actions), actions=actions)
@@ -37,7 +41,7 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action]) -> Remedy:
     for build in kept:
         for link, copy in missing_links(environment, build).items():
             commands += shell.run("ln", "-sf", copy.path, link)
-    folders = _library_folders(environment, change, kept)
+    folders = _library_folders(environment, change)
     if folders and environment.system == "Windows":
         if not all(_searches_path(environment, name) for name in change.make_findable):
             text = f"Only `ongpu fix` can {step.verb} {what}: it does not look for its DLLs on PATH."
@@ -48,13 +52,20 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action]) -> Remedy:
             " or put them on PATH yourself."
         )
     elif folders:
-        path = ":".join(filter(None, [*folders, snapshot.host.variables.get("LD_LIBRARY_PATH")]))
+        added = [folder for one in (step, *earlier) for folder in _library_folders(environment, one.change)]
+        path = ":".join(filter(None, [*dict.fromkeys(added), snapshot.host.variables.get("LD_LIBRARY_PATH")]))
         commands += shell.set_variable("LD_LIBRARY_PATH", path)
         text += f" Add {listed(folders)} to LD_LIBRARY_PATH{shell.for_each_start}."
     if home := _tool_home(environment, change, kept):
         commands += shell.set_variable("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={home}")
         text += f" Set XLA_FLAGS{shell.for_each_start}."
     return Remedy(text + alternatives(actions), commands, actions=actions)
+
+
+def _kept_builds(environment: Environment, change: Change) -> list[Build]:
+    """Return the builds that stay installed, and must be made to find their libraries."""
+    builds = [build for name in change.make_findable if (build := environment.build(name))]
+    return [build for build in builds if build.distribution not in change.remove]
 
 
 def _searches_path(environment: Environment, build: str) -> bool:
@@ -152,9 +163,9 @@ def _toolkit_prefix(environment: Environment) -> str:
     return environment.prefix if environment.kind == "conda" else paths.join(environment.prefix, "cuda")
 
 
-def _library_folders(environment: Environment, change: Change, kept: list[Build]) -> list[str]:
+def _library_folders(environment: Environment, change: Change) -> list[str]:
     """Return the folders that must go on the library path once the packages are installed."""
-    folders, system = [], environment.conventions
+    folders, system, kept = [], environment.conventions, _kept_builds(environment, change)
     if change.parts.conda:
         folder = paths.join(_toolkit_prefix(environment), system.conda_library_folder)
         # conda's Python has its own lib folder searched, for the binaries that let it.

@@ -78,6 +78,8 @@ class DockerfileShell(Shell):
 
     def pip(self, verb: str, *arguments: str) -> Commands:
         options = ["--break-system-packages"] if self._environment.managed else []
+        if verb == "install":  # the downloads would stay in the layer
+            options.append("--no-cache-dir")
         return super().pip(verb, *arguments, *options)
 
     def conda_install(self, specification: str) -> Commands:

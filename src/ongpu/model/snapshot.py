@@ -319,7 +319,8 @@ class Environment(Facts, frozen=True):
         """Return the interpreters of its image, other than this environment's."""
         if not self.image or not self.python:
             return []
-        return [python for python in self.image.pythons if not python.startswith(f"{self.prefix}/bin/")]
+        own = ("/usr/bin/", "/bin/") if self.prefix == "/usr" else f"{self.prefix}/bin/"
+        return [python for python in self.image.pythons if python != self.python and not python.startswith(own)]
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -206,7 +206,9 @@ def _layout(target: Target, python: Path, chosen: str) -> PythonLayout:
 
 
 def _is_own_site(folder: Path, prefix: Path) -> bool:
-    """Return whether a folder is PREFIX/lib*/python*/site-packages, or PREFIX/Lib/site-packages."""
+    """Return whether a folder is PREFIX/lib*/python*/site-packages, PREFIX/Lib/site-packages, or Debian's for pip."""
+    if folder.name == "dist-packages":
+        return folder.parent.parent == prefix / "local/lib"
     in_lib = folder.parent.name.lower() == "lib" and folder.parent.parent == prefix
     return folder.name == "site-packages" and (in_lib or folder.parent.parent.parent == prefix)
 
