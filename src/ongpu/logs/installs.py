@@ -62,6 +62,8 @@ def fitting_build(name: str, facts: LogFacts, reader: Reader) -> Remedy | None:
     floor = max(filter(None, floors), key=numbers, default=None)
     if floor and not facts.offer.cuda:
         new += f", which needs driver {floor} or newer"
+    elif facts.offer.cuda and older(facts.offer.cuda, release.cuda):
+        new += f", which this driver runs too, as it does every CUDA {short(release.cuda, 1)}"
     return Remedy(f"These commands install {new}.{assumption}", remedy.commands)
 
 
