@@ -12,6 +12,7 @@ from ongpu.model import paths
 from ongpu.model.actions import Action, InstallDriver, Manual
 from ongpu.model.findings import Remedy
 from ongpu.model.names import required_name
+from ongpu.model.projects import syncing_manager_in
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Driver, Environment, Snapshot
 from ongpu.model.versions import older
@@ -37,6 +38,8 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action], earlier: Sequen
         text = f"Only `ongpu fix` can {step.verb} {what}: no variable gets ahead of the copy that it loads now."
         return Remedy(text + alternatives(actions), actions=actions)
     commands = _wheel_commands(environment, change) + _private_commands(environment, change)
+    if commands and (manager := syncing_manager_in(environment.chosen)):
+        text += f" Pin that in the project too, or {manager}'s next sync undoes it."
     commands += _conda_commands(environment, change) + _compile_commands(snapshot, change)
     for build in kept:
         for link, copy in missing_links(environment, build).items():

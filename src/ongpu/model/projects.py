@@ -63,3 +63,9 @@ def kernel_named_in(reason: str) -> str | None:
     """Return the kernel in a `KernelPython.reason`, which is all that a snapshot keeps of it."""
     match = re.match(rf"{AS_ASKED}: Jupyter kernel ([^;]+)", reason)
     return match[1] if match else None
+
+
+def syncing_manager_in(reason: str) -> str | None:
+    """Return the manager in a `Project.environment_title`, if it syncs the environment to a lock."""
+    match = re.search(r"\bof the (uv|Poetry|pixi) project in ", reason)
+    return match[1] if match else None
