@@ -88,7 +88,6 @@ def test_every_word_of_a_rule_can_occur():
 
 
 def test_a_build_for_a_later_minor_than_the_drivers_is_said_to_run():
-    log = "| NVIDIA-SMI 535.104.05   Driver Version: 535.104.05   CUDA Version: 12.2 |\n"
-    log += "pytorch version: 2.14.1+cu130\nDevice: cuda:0 Tesla T4\n"
+    log = "pytorch version: 2.14.1+cu130\nDevice: cuda:0 Tesla T4\n"
     log += "RuntimeError: The NVIDIA driver on your system is too old (found version 12020)."
     assert "which this driver runs too, as it does every CUDA 12." in ongpu.explain(log).findings[0].remedy.text

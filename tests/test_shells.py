@@ -43,9 +43,10 @@ def test_a_later_library_path_keeps_the_folders_of_an_earlier_one():
     def step(name, folder):
         return Step("add", folder, Change(Parts(library_folders=[folder]), make_findable=[name]))
 
-    snapshot = Snapshot(1, Host(), Driver(), Environment("/env/bin/python", "3.11", sites=["/site"]))
+    host = Host(variables={"LD_LIBRARY_PATH": "/site/b:/own"})
+    snapshot = Snapshot(1, host, Driver(), Environment("/env/bin/python", "3.11", sites=["/site"]))
     remedy = spell(step("tensorrt", "b"), snapshot, [], [step("ctranslate2", "a")])
-    assert remedy.commands == [["export", "LD_LIBRARY_PATH=/site/b:/site/a"]]
+    assert remedy.commands == [["export", "LD_LIBRARY_PATH=/site/b:/site/a:/own"]]
 
 
 @pytest.mark.parametrize(("passed_over", "is_said"), [(False, True), (True, False)])

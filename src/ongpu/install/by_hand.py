@@ -56,7 +56,8 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action], earlier: Sequen
         )
     elif folders:
         added = [folder for one in (step, *earlier) for folder in _library_folders(environment, one.change)]
-        path = ":".join(filter(None, [*dict.fromkeys(added), snapshot.host.variables.get("LD_LIBRARY_PATH")]))
+        present = snapshot.host.variables.get("LD_LIBRARY_PATH", "").split(":")
+        path = ":".join(filter(None, dict.fromkeys([*added, *present])))
         commands += shell.set_variable("LD_LIBRARY_PATH", path)
         text += f" Add {listed(folders)} to LD_LIBRARY_PATH{shell.for_each_start}."
     if home := _tool_home(environment, change, kept):
