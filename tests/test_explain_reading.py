@@ -11,6 +11,7 @@ import sys
 import zipfile
 
 import pytest
+from msgspec.structs import astuple
 
 import ongpu
 from ongpu.logs.explain import explain
@@ -67,7 +68,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_report_as_for_the_clean_file(form):
-    assert from_bytes(FORMS[form]) == ongpu.explain(LOG)
+    assert astuple(from_bytes(FORMS[form])) == astuple(ongpu.explain(LOG))
 
 
 @pytest.mark.parametrize("packer", PACKERS)
