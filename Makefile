@@ -44,7 +44,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 benchmarks: $(READY)
-	for name in benchmarks/*_*.py; do $(BIN)/python -m benchmarks.$$(basename $$name .py) || exit; done
+	failed=0; for name in benchmarks/*_*.py; do \
+		$(BIN)/python -m benchmarks.$$(basename $$name .py) || failed=$$?; test $$failed -ne 130 || break; \
+	done; exit $$failed
 
 lock: $(READY)
 	$(BIN)/uv pip compile -q pyproject.toml --extra setup --extra bench --extra aws --group dev --universal --python-version 3.10 \

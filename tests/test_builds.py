@@ -319,3 +319,12 @@ def test_jax_that_shipped_with_an_older_jaxlib(machine, env, nvcc, errors):
     machine.path.append(toolkit(machine.home, "12", None, ["cudart", "cupti", "cublas", "cusparse"]))
     toolkit(machine.home, "11", None, ["cufft"])
     assert machine.doctor(env).errors == errors
+
+
+def test_a_later_minor_version_than_the_driver_shows_is_explained(machine, healthy):
+    old, new = (machine.gpu("T4", driver=driver).doctor(healthy)["passed"][0] for driver in ("535.104.05", "550.54"))
+    assert "supports CUDA 12.4 by minor version compatibility" in old and "minor version" not in new
+
+
+def test_an_instance_types_driver_is_named_as_the_images(machine, healthy):
+    assert "(as in AWS's Deep Learning Base AMI)" in machine.doctor(healthy, "--gpu", "g5.xlarge")["context"][2]

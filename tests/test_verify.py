@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from ongpu.model.findings import Report
+from ongpu.render.verify import verify_text
 from ongpu.verify import reference
 
 # An array that answers with whatever the test has prepared, from whichever device it says.
@@ -87,3 +89,18 @@ def test_nothing_runs_on_a_broken_driver(verify):
 def test_a_failure_is_explained_from_the_childs_output(verify):
     report = verify(FIRST="raise OSError('cudaErrorMemoryAllocation: out of memory')")
     assert report.codes == ["out-of-memory"] and "failed on GPU 0" in report.text
+
+
+def test_a_file_that_several_libraries_load_is_listed_once():
+    class Verified(Report, frozen=True):
+        trials: tuple = ()
+
+    loaded = {
+        "torch": ["/a/libcudnn.so"],
+        "torchvision": ["/a/libcudnn.so", "/b/libnvjpeg.so"],
+        "xformers": ["/a/libcudnn.so"],
+    }
+    text = verify_text(
+        Verified(trials=[{"framework": name, "device": "cpu", "loaded": paths} for name, paths in loaded.items()])
+    )
+    assert (text.count("libcudnn.so"), text.count("libnvjpeg.so"), text.count("Loaded by")) == (1, 1, 2)

@@ -132,7 +132,9 @@ def fine(snapshot: Snapshot, build: Build) -> list[str]:
             target = best_target(result.needs.targets, result.card.capability)
             phrases.append(f"{result.card.name} has {'kernels' if result.outcome == 'native' else 'PTX'} ({target})")
         if result.outcome in RUNS and result.offer.driver and build.cuda:
-            phrases.append(f"driver {result.offer.driver} supports CUDA {result.needs.cuda}")
+            # Without this, it would seem to contradict the highest CUDA version that nvidia-smi shows.
+            how = " by minor version compatibility" if older(result.offer.cuda, result.needs.cuda) else ""
+            phrases.append(f"driver {result.offer.driver} supports CUDA {result.needs.cuda}{how}")
     return sorted(dict.fromkeys(phrases), key=lambda phrase: phrase.startswith("driver"))
 
 

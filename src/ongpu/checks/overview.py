@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import UNSET
 
 from ongpu.catalog import cuda
+from ongpu.catalog.instances import IMAGE_DRIVER
 from ongpu.catalog.libraries import stem
 from ongpu.checks.cards import is_taken, judged_cards
 from ongpu.checks.describe import base_of, deciding_binaries, describe_targets
@@ -40,6 +41,8 @@ def machine_lines(snapshot: Snapshot) -> list[str]:
         lines.append(f"GPU: {count} × {text}{given}" if count > 1 else f"GPU: {text}{given}")
     if driver.version or driver.cuda:
         highest = f", runs CUDA up to {driver.cuda}" if driver.cuda and not driver.assumed else ""
+        if driver.assumed and driver.version == IMAGE_DRIVER and any(card.instance_type for card in cards):
+            given = " (as in AWS's Deep Learning Base AMI)"
         lines.append(f"Driver: {driver.version or 'of unknown version'}{highest}{given}")
     return lines
 

@@ -19,7 +19,12 @@ class _TrialKeys(Struct):
 def verify_text(report: Report) -> str:
     """Return the report, and the libraries that each framework loaded. The report may be a host's."""
     loaded = {trial.framework: trial.loaded for trial in report.read_keys(_TrialKeys).trials if trial.loaded}
-    return paragraphs(report_text(report), *(_loaded_text(name, paths) for name, paths in loaded.items()))
+    blocks, shown = [], set[str]()
+    for name, paths in loaded.items():  # a library of a framework loads all that the framework does
+        if new := [path for path in paths if path not in shown]:
+            blocks.append(_loaded_text(name if new == paths else f"{name}, besides some of the above", new))
+        shown.update(paths)
+    return paragraphs(report_text(report), *blocks)
 
 
 def _loaded_text(framework: str, paths: list[str]) -> str:
