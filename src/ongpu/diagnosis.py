@@ -47,12 +47,12 @@ def _of_environment(snapshot: Snapshot, framework: str | None, offer_fix: bool) 
 
 def _with_cuda_build(finding: Finding, snapshot: Snapshot) -> Finding:
     """Return the finding on a CPU-only framework, with the reason if the same release's CUDA build would fail too."""
-    from ongpu.install.choose import platform_of
-    from ongpu.install.rejections import against_cuda_build
-
     build = snapshot.environment.build(finding.subject or "")
     if finding.code != "cpu-only-build" or not build or build.name not in FRAMEWORKS:
         return finding
+    from ongpu.install.choose import platform_of
+    from ongpu.install.rejections import against_cuda_build
+
     why = against_cuda_build(build.name, build.version, platform_of(snapshot, None))
     return replace(finding, evidence=[*finding.evidence, f"with CUDA: {why}"]) if why else finding
 

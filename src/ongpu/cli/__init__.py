@@ -37,7 +37,7 @@ class Commands(LazyGroup):
             return super().parse_args(ctx, args)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        # Searching the imported modules for garbage, as they load and again at the end, is a tenth of doctor's time.
+        # The imported modules hold no garbage, so the collector need not search them as they load, nor at the end.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         streams.fill_closed()

@@ -101,6 +101,12 @@ gpu_option = click.option(
     "--gpu", "gpus", metavar="NAME", multiple=True, help="Assume this card: 4090, h100, 8.6, g5.xlarge."
 )
 driver_option = click.option("--driver", metavar="VERSION", help="Assume this driver: 535, 580.65.06.")
+lock_extras_option = click.option(
+    "--with", "extras", multiple=True, metavar="NAME", help="With --lock: this extra, group or pixi environment."
+)
+lock_python_option = click.option(
+    "--python-version", metavar="X.Y", help="With --lock: for this Python. Default: the project's."
+)
 requirement_option = click.option(
     "-r",
     "--requirement",

@@ -29,10 +29,8 @@ if TYPE_CHECKING:
 )
 @common.image_options
 @click.option("--lock", type=click.Path(path_type=Path), metavar="FILE", help="Judge a lock file, without installing.")
-@click.option(
-    "--with", "extras", multiple=True, metavar="NAME", help="With --lock: this extra, group or pixi environment."
-)
-@click.option("--python-version", metavar="X.Y", help="With --lock: for this Python. Default: the project's.")
+@common.lock_extras_option
+@common.lock_python_option
 @click.option("-v", "--verbose", is_flag=True, help="Also list each library, the file picked for it, and why.")
 @click.option("--strict", is_flag=True, help="Also fail on a warning or an unknown verdict, as in CI.")
 @common.json_option

@@ -14,10 +14,8 @@ from ongpu.workflows.aws.pick import PickOptions, pick_instances
 @click.argument("specs", nargs=-1, metavar="SPEC...")
 @common.requirement_option
 @click.option("--lock", type=click.Path(path_type=Path), metavar="FILE", help="Instead, what a lock file installs.")
-@click.option(
-    "--with", "extras", multiple=True, metavar="NAME", help="With --lock: this extra, group or pixi environment."
-)
-@click.option("--python-version", metavar="X.Y", help="With --lock: for this Python. Default: the project's.")
+@common.lock_extras_option
+@common.lock_python_option
 @common.image_options
 @click.option("--python", metavar="PATH", help="With --image: this interpreter inside it.")
 @options.gpu_memory_option
