@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from ongpu.aws import spelling
 from ongpu.catalog import instances
 
 
@@ -12,7 +11,7 @@ def test_every_row_is_sound():
     rows = instances.table().types
     assert len({row.name for row in rows}) == len(rows) > 70
     for row in rows:
-        assert spelling._TYPE.fullmatch(row.name) and row.name[0] in "gp"
+        assert instances.NAME.fullmatch(row.name) and row.name[0] in "gp"
         assert min(row.gpus, row.gpu_mib, row.vcpus, row.memory_mib) > 0
         assert not row.retired or not instances.successor(row).retired
     assert all(usd > 0 for usd in instances.table().usd_per_hour.values())

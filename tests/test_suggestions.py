@@ -83,9 +83,9 @@ WHEEL = {"url": "file:///w/ongpu-1-py3-none-any.whl", "archive_info": {}}
     [
         ("pipx_metadata.json", "pip", GIT, "pipx install --force 'ongpu[setup,aws] @ git+https://example.org/ongpu@1a2b'"),
         ("uv-receipt.toml", "uv", WHEEL, f"uv tool install 'ongpu[setup,aws] @ {WHEEL['url']}'"),
-        ("uv-receipt.toml", "uv", None, "uv tool install 'ongpu[setup,aws]'"),
-        ("pyvenv.cfg", "uv", WHEEL, f"uv pip install --python {sys.executable} 'ongpu[aws]'"),
-        ("pyvenv.cfg", "pip", GIT, f"{sys.executable} -m pip install 'ongpu[aws]'"),
+        ("uv-receipt.toml", "uv", None, 'uv tool install "ongpu[setup,aws]"'),
+        ("pyvenv.cfg", "uv", WHEEL, f'uv pip install --python {sys.executable} "ongpu[aws]"'),
+        ("pyvenv.cfg", "pip", GIT, f'{sys.executable} -m pip install "ongpu[aws]"'),
     ],
 )  # fmt: skip
 def test_a_missing_extra_names_the_installer_that_ongpu_came_from(

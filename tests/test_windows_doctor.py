@@ -8,9 +8,9 @@ import pytest
 
 from ongpu.checks.machine import machine_findings
 from ongpu.diagnosis import diagnose
+from ongpu.model.quoting import quoted
 from ongpu.model.snapshot import Answer, Card, Driver, Environment, Health, Host, PciCard, Snapshot
 from ongpu.probe.interpreter import choose
-from ongpu.render.quoting import quoted
 from ongpu.render.text import command_lines, report_text
 from tests.support.dlls import dll
 from tests.support.windows_folder import RTX_3060, WindowsFolder

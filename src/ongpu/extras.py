@@ -1,12 +1,12 @@
 """The optional dependencies. A missing one gives one line, with the command that installs it."""
 
 import importlib.util
-import shlex
 import sys
 from pathlib import Path
 
 from ongpu.model.errors import InputError
 from ongpu.model.origins import Origin, read_origin
+from ongpu.model.quoting import quoted
 
 MODULES = {
     "setup": ("uv", "rattler", "platformdirs", "ruamel", "tomlkit"),
@@ -39,7 +39,7 @@ def install_hint(extra: str) -> str:
         command = ["uv", "pip", "install", "--python", sys.executable, f"ongpu[{extra}]"]
     else:
         command = [sys.executable, "-m", "pip", "install", f"ongpu[{extra}]"]
-    return f"Run: {_spelled(command)}"
+    return "Run: " + " ".join(quoted(command, for_windows=sys.platform == "win32"))
 
 
 def _from_its_origin(extra: str, origin: Origin | None) -> list[str]:
@@ -49,9 +49,3 @@ def _from_its_origin(extra: str, origin: Origin | None) -> list[str]:
         return [requirement]
     options = ["--editable"] if origin.is_editable else []
     return [*options, f"{requirement} @ {origin.address}"]
-
-
-def _spelled(command: list[str]) -> str:
-    if sys.platform != "win32":
-        return shlex.join(command)
-    return " ".join(f'"{word}"' if " " in word or "[" in word else word for word in command)

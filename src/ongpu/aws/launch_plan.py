@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ongpu.aws import offerings, pick, prices, quotas, spelling
+from ongpu.aws import offerings, pick, prices, quotas
 from ongpu.aws.account import Account, filters
 from ongpu.aws.errors import AwsError, CloudError, cloud_error
 from ongpu.aws.pick import Candidate, InstanceNeeds
@@ -101,7 +101,7 @@ def _choose(
         summary = f"No {options.instance or 'instance'} with an NVIDIA card is offered {where}"
         advice = "`ongpu aws pick SPEC --all-regions` lists what there is."
         if options.instance and not instances.by_name(options.instance):
-            advice = f"{spelling.similar_type(options.instance) or 'Check the spelling.'} {advice}"
+            advice = f"{instances.similar_type(options.instance) or 'Check the spelling.'} {advice}"
         raise cloud_error("aws-capacity", summary, advice)
     candidate = candidates[0] if options.instance else _cheapest(needs, candidates, where)
     findings = pick.about_one(needs, candidate)

@@ -50,7 +50,7 @@ def not_offered(instance_type: str, where: str) -> Finding:
 def unknown_type(instance_type: str, where: str) -> str:
     """Return the line for a type that is neither offered nor in ongpu's table."""
     line = f"the type {instance_type} is unknown: there is none of that name with an NVIDIA card {where}"
-    return ". ".join(filter(None, [line, spelling.similar_type(instance_type)]))
+    return ". ".join(filter(None, [line, instances.similar_type(instance_type)]))
 
 
 def shipped_prices() -> str:

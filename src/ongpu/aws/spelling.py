@@ -1,32 +1,19 @@
 """Slips in the names that `ongpu aws` is given. A package or a type that is merely unknown is no error."""
 
-import math
-import re
 from collections.abc import Sequence
 
 from ongpu.catalog import instances
-from ongpu.frameworks import FRAMEWORKS, KNOWN, canonical, likely_meant, module_of
+from ongpu.frameworks import FRAMEWORKS, KNOWN, canonical, module_of
 from ongpu.install.request import Request, requirement_name
 from ongpu.model.errors import InputError
 from ongpu.model.words import closest
 
-_TYPE = re.compile(r"[a-z][a-z0-9-]{0,30}\.(nano|micro|small|medium|large|\d*xlarge|metal[a-z0-9-]{0,20})")
-
 
 def require_type_name(name: str) -> None:
     """Raise InputError unless this can be the name of an instance type, even of one that is newer than ongpu."""
-    if not _TYPE.fullmatch(name):
-        hint = similar_type(name) or "`ongpu aws pick` lists them."
+    if not instances.NAME.fullmatch(name):
+        hint = instances.similar_type(name) or "`ongpu aws pick` lists them."
         raise InputError(f"`{name}` is not the name of an instance type; give it as g5.xlarge", hint)
-
-
-def similar_type(name: str) -> str:
-    """Return a question that suggests a type for a slip, for a family or for a card; or ""."""
-    # The cheapest comes last, so that it stands for its card and its family.
-    rows = sorted(instances.table().types, key=lambda row: -(instances.usd_per_hour(row.name) or math.inf))
-    spellings = {spelling: row.name for row in rows for spelling in (row.gpu, instances.family(row.name), row.name)}
-    match = closest(name, spellings)
-    return f"Did you mean `{spellings[match]}`?" if match else ""
 
 
 def require_no_slip(specs: Sequence[str], request: Request) -> None:
@@ -43,17 +30,9 @@ def require_no_slip(specs: Sequence[str], request: Request) -> None:
             continue
         as_type = ".".join(name.rsplit("-", 1))  # a requirement's name has lost its dot
         if name in cards or instances.by_name(as_type):
-            hint = f"Name the framework, and the type with `--instance`. {similar_type(as_type)}"
+            hint = f"Name the framework, and the type with `--instance`. {instances.similar_type(as_type)}"
             raise InputError(f"`{as_type}` is hardware, not a package", hint)
         match = closest(name, spellings)
         if match and abs(len(match) - len(name)) <= 1 and not name.startswith(match):
             hint = f"Did you mean `{spellings[match]}`? If `{name}` is right, name the framework that it uses as well."
             raise InputError(f"ongpu knows no framework `{name}`", hint)
-
-
-def similar_package(specs: Sequence[str]) -> str:
-    """Return a question about the first spec that is close to a known name, or ""."""
-    for name in filter(None, map(requirement_name, specs)):
-        if not module_of(name) and (meant := likely_meant(name)):
-            return f"Did you mean `{meant}` for `{name}`?"
-    return ""

@@ -46,6 +46,11 @@ def newest_gcc(release: str) -> int:
     return max((gcc for first, gcc in _NEWEST_GCC.items() if not older(release, first)), default=4)
 
 
+def knows_gcc_limit(release: str) -> bool:
+    """Return False for a CUDA past the table's end, which may well accept a newer GCC."""
+    return not older(max(_NEWEST_GCC, key=numbers), release)
+
+
 def msvc_limits(release: str) -> list[str]:
     """Return the oldest and the newest MSVC toolset that this nvcc accepts, or nothing if that is not known."""
     return next((list(row) for first, row in reversed(_MSVC_LIMITS.items()) if not older(release, first)), [])

@@ -1,5 +1,7 @@
 """EC2 instance types, their prices and AWS's image for them. scripts/refresh_instances.py writes the table."""
 
+import math
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,11 @@ import msgspec
 
 from ongpu.catalog import cards
 from ongpu.model.versions import older
+from ongpu.model.words import closest
 
 TABLE = Path(__file__).with_name("instances.json")
+# What can be the name of a type, even of one that is newer than the table.
+NAME = re.compile(r"[a-z][a-z0-9-]{0,30}\.(nano|micro|small|medium|large|\d*xlarge|metal[a-z0-9-]{0,20})")
 PRICED_REGION = "us-east-1"
 DISK_USD_PER_GIB_MONTH = 0.08  # gp3 there, from https://aws.amazon.com/ebs/pricing/
 
@@ -73,6 +78,15 @@ def by_name(instance_type: str) -> InstanceType | None:
 def usd_per_hour(instance_type: str) -> float | None:
     """Return the price on demand, for Linux in us-east-1. A retired type has its last price."""
     return table().usd_per_hour.get(instance_type)
+
+
+def similar_type(name: str) -> str:
+    """Return a question that suggests a type for a slip, for a family or for a card; or ""."""
+    # The cheapest comes last, so that it stands for its card and its family.
+    rows = sorted(table().types, key=lambda row: -(usd_per_hour(row.name) or math.inf))
+    spellings = {spelling: row.name for row in rows for spelling in (row.gpu, family(row.name), row.name)}
+    match = closest(name, spellings)
+    return f"Did you mean `{spellings[match]}`?" if match else ""
 
 
 def lacks_gpu(instance_type: str) -> bool:

@@ -1,7 +1,7 @@
-"""Whether nvcc on Linux gets a C++ compiler that both it and PyTorch's headers accept."""
+"""Whether nvcc on Linux gets a C++ compiler that both it and the framework's headers accept."""
 
-from ongpu.catalog.compilers import newest_gcc
-from ongpu.frameworks import _c_compiler
+from ongpu.catalog.compilers import knows_gcc_limit, newest_gcc
+from ongpu.frameworks import KNOWN, _c_compiler
 from ongpu.model.actions import UseToolchain
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy, Severity
@@ -32,10 +32,10 @@ def _fault(compiler: HostCompiler, build: Build, nvcc: Tool) -> tuple[Code, str,
     if not compiler.path:
         return "build-tools-missing", "nvcc needs g++, which is not on PATH", f"g++ {newest} or older"
     if build.hosts and older(compiler.gcc, compiler.oldest_gcc):
-        reason = f"PyTorch's headers need GCC {compiler.oldest_gcc} or newer, and this is {compiler.gcc}"
+        host = KNOWN[build.hosts[0]].title
+        reason = f"{host}'s headers need GCC {compiler.oldest_gcc} or newer, and this is {compiler.gcc}"
         return "compiler-mismatch", reason, f"a GCC from {compiler.oldest_gcc} to {newest}"
-    # A CUDA that is newer than the table may well accept a newer GCC.
-    is_known = older(nvcc.version, "13.1") and nvcc.path != _DEBIANS_NVCC
+    is_known = nvcc.version and knows_gcc_limit(nvcc.version) and nvcc.path != _DEBIANS_NVCC
     if is_known and numbers(compiler.gcc)[:1] > (newest,):
         reason = f"the nvcc of CUDA {nvcc.version} accepts GCC up to {newest}, and this is {compiler.gcc}"
         return "compiler-mismatch", reason, f"GCC {newest}"

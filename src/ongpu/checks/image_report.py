@@ -20,9 +20,7 @@ def with_range(diagnosis: Diagnosis, snapshot: Snapshot, image: Image, framework
     before = [f"Image: {image.name} ({traits})" if traits else f"Image: {image.name}"]
     if not image.has_variables:
         before.append("Variables: none come with bare files, so PATH is the usual one and LD_LIBRARY_PATH is empty")
-    lines = [line for line in diagnosis.context if not line.startswith("Needs: ")]
-    if not environment.python:
-        lines = [line for line in lines if not line.startswith("Python: ")]
+    lines = list(diagnosis.context)
     if others := environment.other_pythons:
         lines.insert(1, f"Other Pythons: {listed(others, 4)}")
     lines.append(f"Range: {range_text(builds, capabilities, driver)}")

@@ -21,7 +21,7 @@ from ongpu.checks.rebuilding import with_rebuild
 from ongpu.checks.roles import capped, may_stay_on_the_cpu, role_of
 from ongpu.checks.tools import tool_findings
 from ongpu.frameworks import FRAMEWORKS, canonical
-from ongpu.frameworks.base import FOR_ROCM
+from ongpu.frameworks.base import NO_CPU_PATH
 from ongpu.model.codes import NO_KERNELS
 from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.findings import Finding, by_severity, has_error
@@ -142,10 +142,8 @@ def _cpu_builds(
     no_gpu = any(finding.code == "no-gpu" for finding in machine)
     findings = []
     for build in (build for build in builds if build.gpu is False):
-        framework = framework_for(build)
-        # An application that has lost its kernels does not run on the CPU either.
-        is_broken = framework and framework.leads_since and build.remark not in ("", FOR_ROCM)
-        excused = no_gpu or (not asked and not is_broken and (one_is_ready or may_stay_on_the_cpu(environment, build)))
+        can_be_excused = not asked and NO_CPU_PATH not in build.facts
+        excused = no_gpu or (can_be_excused and (one_is_ready or may_stay_on_the_cpu(environment, build)))
         if any(binary.at_import for binary in build.binaries):  # it may not even get as far as the CPU
             findings += [finding for finding in library_findings(snapshot, build) if finding.severity == "error"]
         findings.append(cpu_only(snapshot, build, "note" if excused else "error"))

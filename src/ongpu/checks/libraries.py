@@ -7,13 +7,14 @@ from ongpu.catalog.libraries import FAMILIES, family, is_cpp_runtime, wheel
 from ongpu.checks.copies import library_actions, unused_copies
 from ongpu.checks.describe import extension_hosts, framework_for, outcome
 from ongpu.checks.kernels import fits
+from ongpu.checks.library_fault import LibraryFault
 from ongpu.checks.linux_machine import STUB_REMEDY
-from ongpu.checks.missing_libraries import missing_findings
+from ongpu.checks.missing_libraries import missing_library_faults
 from ongpu.checks.windows_libraries import unfit_cpp_runtime
 from ongpu.model import paths
 from ongpu.model.actions import Action, Install, Manual
 from ongpu.model.codes import Code
-from ongpu.model.findings import Finding, Remedy, Severity, has_error
+from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.names import required_name
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Binary, Build, Copy, Environment, Flaw, Library, Snapshot
@@ -22,26 +23,28 @@ from ongpu.model.versions import numbers, older, short
 
 def library_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
     if build.needs_all_binaries or not build.binaries:
-        findings = _judge(snapshot, build, build.binaries)
+        faults = _judge(snapshot, build, build.binaries)
         core = [binary for binary in build.binaries if not binary.lazy]
-        partly = has_error(findings) and core != build.binaries and not has_error(_judge(snapshot, build, core))
-        return [_in_part(build, findings[0])] if partly else findings
-    # Another package picks among its binaries at run time, so it is broken only when all of them are.
+        partly = bool(_errors(faults)) and core != build.binaries and not _errors(_judge(snapshot, build, core))
+    else:
+        faults, partly = _of_alternatives(snapshot, build)
+    if partly:
+        return [fault.of_part(build) for fault in _errors(faults)[:1]]
+    return [fault.of_whole(build) for fault in faults]
+
+
+def _of_alternatives(snapshot: Snapshot, build: Build) -> tuple[list[LibraryFault], bool]:
+    """Return the faults of a package that picks among its binaries at run time, and whether some of them still work."""
     verdicts = [(binary, _judge(snapshot, build, [binary])) for binary in build.binaries]
-    working = [(binary, findings) for binary, findings in verdicts if not has_error(findings)]
+    working = [(binary, faults) for binary, faults in verdicts if not _errors(faults)]
     largest, faults = verdicts[0]
-    if not working:
-        return faults
     if any(_variant(binary) == _variant(largest) for binary, _ in working):
-        return working[0][1]
-    return [_in_part(build, fault) for fault in faults[:1]]
+        return working[0][1], False
+    return faults, bool(working)
 
 
-def _in_part(build: Build, fault: Finding) -> Finding:
-    summary = f"Part of {build.label} will not load: {fault.summary.partition(': ')[2]}"
-    # Such as FFmpeg for a video reader that only came along with something else.
-    aside = fault.code == "system-library-missing"
-    return Finding(fault.code, "note" if aside else "warning", summary, fault.evidence, fault.remedy, build.name)
+def _errors(faults: list[LibraryFault]) -> list[LibraryFault]:
+    return [fault for fault in faults if fault.severity == "error"]
 
 
 def _variant(binary: Binary) -> str:
@@ -49,25 +52,27 @@ def _variant(binary: Binary) -> str:
     return re.sub(r"\d+", "", binary.path)
 
 
-def _judge(snapshot: Snapshot, build: Build, binaries: list[Binary]) -> list[Finding]:
+def _judge(snapshot: Snapshot, build: Build, binaries: list[Binary]) -> list[LibraryFault]:
     environment = snapshot.environment
     libraries = [library for binary in binaries for library in binary.libraries]
     flaws = [flaw for binary in binaries for flaw in binary.flaws]
     if flaws:
         return [_flaw(snapshot, build, flaw, libraries) for flaw in flaws[:1] if flaw.kind != "unreadable"]
     searched = [folder for binary in binaries for folder in binary.searched]
-    findings = missing_findings(snapshot, build, [library for library in libraries if not library.optional], searched)
+    faults = missing_library_faults(
+        snapshot, build, [library for library in libraries if not library.optional], searched
+    )
     if stub := next((library for library in libraries if library.stub), None):
-        summary = f"{outcome(build)}: it loads a stub in place of {stub.name}"
-        findings.append(Finding("driver-stub", "error", summary, [_loads(stub)], STUB_REMEDY, build.name))
+        reason = f"it loads a stub in place of {stub.name}"
+        faults.append(LibraryFault("driver-stub", outcome(build), reason, [_loads(stub)], STUB_REMEDY))
     cudnn = [library for library in libraries if library.path and family(library.name) == "cudnn"]
-    if cudnn and not has_error(findings):
-        findings += (
+    if cudnn and not _errors(faults):
+        faults += (
             _cudnn_age(environment, build, cudnn)
             or _cudnn_mixed(environment, build, cudnn)
             or _cudnn_card(snapshot, build, cudnn[0])
         )
-    return findings or _shadowed(environment, build, libraries) or _optional(environment, build, libraries)
+    return faults or _shadowed(environment, build, libraries) or _optional(environment, build, libraries)
 
 
 def _loads(library: Library) -> str:
@@ -97,7 +102,7 @@ def _unshadow(environment: Environment, build: Build, library: Library, otherwis
     return evidence, Remedy(text, actions=[*loading, Manual(text)])
 
 
-def _flaw(snapshot: Snapshot, build: Build, flaw: Flaw, libraries: list[Library]) -> Finding:
+def _flaw(snapshot: Snapshot, build: Build, flaw: Flaw, libraries: list[Library]) -> LibraryFault:
     environment = snapshot.environment
     if is_cpp_runtime(paths.basename(flaw.provider or flaw.path)):
         return unfit_cpp_runtime(environment, build, flaw)
@@ -111,18 +116,18 @@ def _flaw(snapshot: Snapshot, build: Build, flaw: Flaw, libraries: list[Library]
         library = next((found for found in libraries if found.path == flaw.provider), unlisted)
         lines, remedy = _unshadow(environment, build, library, _matching_wheel(environment, build, key))
         reason = f"the {FAMILIES[key].title} that gets loaded is not the one that {name} was built with"
-        return Finding(code, "error", f"{build.label} cannot load: {reason}", evidence + lines, remedy, build.name)
+        return LibraryFault(code, f"{build.label} cannot load", reason, evidence + lines, remedy)
     evidence.append(f"loads: {flaw.provider}, which lacks it")
     if flaw.kind == "symbol":
         return _for_another_framework(snapshot, build, evidence)
     remedy = Remedy("Use a build made for this system, or a newer distribution.")
     if provider.startswith("libstdc++") and environment.kind == "conda":
         remedy = Remedy("Update the environment's libstdc++.", shell_of(environment).conda_install("libstdcxx-ng"))
-    summary = f"{build.label} cannot load: {provider} is too old for it"
-    return Finding("compiler-mismatch", "error", summary, evidence, remedy, build.name)
+    reason = f"{provider} is too old for it"
+    return LibraryFault("compiler-mismatch", f"{build.label} cannot load", reason, evidence, remedy)
 
 
-def _damaged(environment: Environment, build: Build, flaw: Flaw) -> Finding:
+def _damaged(environment: Environment, build: Build, flaw: Flaw) -> LibraryFault:
     name = paths.basename(flaw.path)
     key, actions = family(name), list[Action]()
     code: Code = "framework-missing"
@@ -136,8 +141,8 @@ def _damaged(environment: Environment, build: Build, flaw: Flaw) -> Finding:
     elif build.version:
         actions.append(Install([environment.pin(build)], [build.distribution]))
     remedy = Remedy("Install it again; a full disk or a cut download does this.", actions=actions)
-    summary = f"{build.label} cannot load: {name} {flaw.detail.partition(':')[0]}"
-    return Finding(code, "error", summary, [f"file: {flaw.path} {flaw.detail}"], remedy, build.name)
+    reason = f"{name} {flaw.detail.partition(':')[0]}"
+    return LibraryFault(code, f"{build.label} cannot load", reason, [f"file: {flaw.path} {flaw.detail}"], remedy)
 
 
 def _matching_wheel(environment: Environment, build: Build, key: str) -> Remedy:
@@ -147,7 +152,7 @@ def _matching_wheel(environment: Environment, build: Build, key: str) -> Remedy:
     return Remedy(text, actions=[Install([_required(environment, build, name)], [name])])
 
 
-def _for_another_framework(snapshot: Snapshot, build: Build, evidence: list[str]) -> Finding:
+def _for_another_framework(snapshot: Snapshot, build: Build, evidence: list[str]) -> LibraryFault:
     environment, module = snapshot.environment, framework_for(build)
     host = next(iter(extension_hosts(environment)), None)
     framework, actions = host and framework_for(host), list[Action]()
@@ -157,10 +162,10 @@ def _for_another_framework(snapshot: Snapshot, build: Build, evidence: list[str]
     elif module and module.gpu_build:
         actions += module.gpu_build(snapshot, build).actions
     text = f"Install the {build.title} built for {host.label if host else 'this framework'}, or compile it here."
-    summary = (
-        f"{build.label} cannot load: it was built for another {host.title if host else 'release of its framework'}"
+    reason = f"it was built for another {host.title if host else 'release of its framework'}"
+    return LibraryFault(
+        "package-conflict", f"{build.label} cannot load", reason, evidence, Remedy(text, actions=actions)
     )
-    return Finding("package-conflict", "error", summary, evidence, Remedy(text, actions=actions), build.name)
 
 
 def _required(environment: Environment, build: Build, name: str) -> str:
@@ -179,18 +184,18 @@ def _cudnn_remedy(environment: Environment, build: Build, version: str) -> Remed
     return Remedy(text, actions=[Install([f"{name}=={pin}"])])
 
 
-def _cudnn_age(environment: Environment, build: Build, cudnn: list[Library]) -> list[Finding]:
+def _cudnn_age(environment: Environment, build: Build, cudnn: list[Library]) -> list[LibraryFault]:
     # Frameworks compare major and minor alone.
     stale = next((library for library in cudnn if build.cudnn and older(library.version, short(build.cudnn))), None)
     if not stale or not build.cudnn:
         return []
     evidence, remedy = _unshadow(environment, build, stale, _cudnn_remedy(environment, build, build.cudnn))
     loaded = short(stale.version or "", 3)
-    summary = f"{build.label} will fail on the GPU: it needs cuDNN {short(build.cudnn)}, and loads {loaded}"
-    return [Finding("cudnn-version-mismatch", "error", summary, evidence, remedy, build.name)]
+    reason = f"it needs cuDNN {short(build.cudnn)}, and loads {loaded}"
+    return [LibraryFault("cudnn-version-mismatch", f"{build.label} will fail on the GPU", reason, evidence, remedy)]
 
 
-def _cudnn_mixed(environment: Environment, build: Build, cudnn: list[Library]) -> list[Finding]:
+def _cudnn_mixed(environment: Environment, build: Build, cudnn: list[Library]) -> list[LibraryFault]:
     main = cudnn[0]
     versions = [(part, short(part.version or "", 3)) for part in cudnn if part.version and main.version]
     odd = next((part for part, version in versions if version != versions[0][1]), None)
@@ -199,11 +204,15 @@ def _cudnn_mixed(environment: Environment, build: Build, cudnn: list[Library]) -
     text = f"Put {paths.dirname(main.path or '')} first on {environment.conventions.library_path}."
     remedy = Remedy(text, actions=library_actions(environment, build))
     both = f"{versions[0][1]} and {short(odd.version or '', 3)}"
-    summary = f"{build.label} will fail on the GPU: it loads parts of two cuDNNs, {both}"
-    return [Finding("cudnn-version-mismatch", "error", summary, [_loads(main), _loads(odd)], remedy, build.name)]
+    reason = f"it loads parts of two cuDNNs, {both}"
+    return [
+        LibraryFault(
+            "cudnn-version-mismatch", f"{build.label} will fail on the GPU", reason, [_loads(main), _loads(odd)], remedy
+        )
+    ]
 
 
-def _cudnn_card(snapshot: Snapshot, build: Build, cudnn: Library) -> list[Finding]:
+def _cudnn_card(snapshot: Snapshot, build: Build, cudnn: Library) -> list[LibraryFault]:
     lowest = cuda.lowest_card_of_cudnn(cudnn.version)
     # A card that the build has no kernels for has a finding already, and no cuDNN would help it.
     cards = [result.card for result in fits(snapshot, build) if result.card and not result.fails]
@@ -214,23 +223,27 @@ def _cudnn_card(snapshot: Snapshot, build: Build, cudnn: Library) -> list[Findin
     remedy = _cudnn_remedy(snapshot.environment, build, last)
     if older(last, build.cudnn):
         remedy = Remedy(f"Install an older {build.title}, one that accepts cuDNN {short(last)}.")
-    summary = f"{build.label} will fail on the GPU: cuDNN {short(cudnn.version or '')} no longer supports {card.name}"
+    reason = f"cuDNN {short(cudnn.version or '')} no longer supports {card.name}"
     evidence = [_loads(cudnn), f"card: capability {card.capability}; this cuDNN needs {lowest}"]
     severity: Severity = "error" if card is cards[0] else "warning"
-    return [Finding("cudnn-version-mismatch", severity, summary, evidence, remedy, build.name)]
+    return [
+        LibraryFault(
+            "cudnn-version-mismatch", f"{build.label} will fail on the GPU", reason, evidence, remedy, severity
+        )
+    ]
 
 
-def _shadowed(environment: Environment, build: Build, libraries: list[Library]) -> list[Finding]:
+def _shadowed(environment: Environment, build: Build, libraries: list[Library]) -> list[LibraryFault]:
     for library in libraries:
         copy, key = _better_copy(environment, library), family(library.name)
         if key and copy and older(short(library.version or ""), copy.version):
             evidence, remedy = _unshadow(environment, build, library, Remedy())
             summary = f"{build.label} loads an older {FAMILIES[key].title} than the one installed for it"
-            return [Finding("cuda-version-mismatch", "warning", summary, evidence, remedy, build.name)]
+            return [LibraryFault("cuda-version-mismatch", summary, "", evidence, remedy, "warning")]
     return []
 
 
-def _optional(environment: Environment, build: Build, libraries: list[Library]) -> list[Finding]:
+def _optional(environment: Environment, build: Build, libraries: list[Library]) -> list[LibraryFault]:
     library = next((library for library in libraries if library.optional and not library.path), None)
     if not library:
         return []
@@ -239,4 +252,4 @@ def _optional(environment: Environment, build: Build, libraries: list[Library]) 
     )
     remedy = Remedy(text, actions=library_actions(environment, build))
     summary = f"{build.label} may open {library.name}, and would not find it"
-    return [Finding("cuda-library-missing", "warning", summary, [f"named: in {library.needed_by}"], remedy, build.name)]
+    return [LibraryFault("cuda-library-missing", summary, "", [f"named: in {library.needed_by}"], remedy, "warning")]

@@ -8,12 +8,13 @@ from ongpu.checks.copies import library_actions
 from ongpu.checks.describe import extension_hosts, fails_at_import, framework_for, outcome
 from ongpu.checks.integrity import incomplete_suppliers
 from ongpu.checks.kernels import fine
+from ongpu.checks.library_fault import LibraryFault
 from ongpu.checks.windows_libraries import known_dlls, misleading_variables
 from ongpu.frameworks import FRAMEWORKS
 from ongpu.model import paths
 from ongpu.model.actions import Manual
 from ongpu.model.codes import Code
-from ongpu.model.findings import Finding, Remedy
+from ongpu.model.findings import Remedy
 from ongpu.model.snapshot import Build, Copy, Environment, Library, Snapshot
 from ongpu.model.versions import numbers, short
 from ongpu.model.words import listed
@@ -28,21 +29,21 @@ _PLACES = {
 }
 
 
-def missing_findings(snapshot: Snapshot, build: Build, libraries: list[Library], searched: list[str]) -> list[Finding]:
+def missing_library_faults(
+    snapshot: Snapshot, build: Build, libraries: list[Library], searched: list[str]
+) -> list[LibraryFault]:
     missing = list({library.name: library for library in libraries if not library.path}.values())
     nvidia = [library for library in missing if family(library.name)]
-    findings, unknown = known_dlls(
-        snapshot.environment, build, [library for library in missing if library not in nvidia]
-    )
-    findings += _system(snapshot.environment, build, unknown)
+    faults, unknown = known_dlls(snapshot.environment, build, [library for library in missing if library not in nvidia])
+    faults += _system(snapshot.environment, build, unknown)
     if nvidia:
-        findings.append(
+        faults.append(
             _found_once_loaded(snapshot.environment, build, nvidia) or _nvidia(snapshot, build, nvidia, searched)
         )
-    return findings
+    return faults
 
 
-def _system(environment: Environment, build: Build, missing: list[Library]) -> list[Finding]:
+def _system(environment: Environment, build: Build, missing: list[Library]) -> list[LibraryFault]:
     if not missing:
         return []
     names = listed(library.name for library in missing)
@@ -52,14 +53,14 @@ def _system(environment: Environment, build: Build, missing: list[Library]) -> l
             text = (
                 f"Install a CUDA build of {framework.title}, or the {build.title} that was built for the installed one."
             )
-            summary = f"{build.label} cannot load: it was built for a {framework.title} that has {names}"
-            return [Finding("package-conflict", "error", summary, evidence, Remedy(text), build.name)]
+            reason = f"it was built for a {framework.title} that has {names}"
+            return [LibraryFault("package-conflict", f"{build.label} cannot load", reason, evidence, Remedy(text))]
     remedy = Remedy(f"Install the system package that provides {names}; {environment.conventions.finding_a_package}.")
-    summary = f"{build.label} cannot load: this machine lacks {names}"
-    return [Finding("system-library-missing", "error", summary, evidence, remedy, build.name)]
+    reason = f"this machine lacks {names}"
+    return [LibraryFault("system-library-missing", f"{build.label} cannot load", reason, evidence, remedy)]
 
 
-def _found_once_loaded(environment: Environment, build: Build, missing: list[Library]) -> Finding | None:
+def _found_once_loaded(environment: Environment, build: Build, missing: list[Library]) -> LibraryFault | None:
     """Return a warning for libraries that are missing only until the program has loaded them another way."""
     framework = framework_for(build)
     if build.needs_all_binaries and not (framework and framework.borrows_libraries):
@@ -83,10 +84,10 @@ def _found_once_loaded(environment: Environment, build: Build, missing: list[Lib
     ]
     text = f"Before using {build.title}, {first}."
     remedy = Remedy(text, actions=[*library_actions(environment, build), Manual(text)])
-    return Finding("cuda-library-missing", "warning", summary, evidence, remedy, build.name)
+    return LibraryFault("cuda-library-missing", summary, "", evidence, remedy, "warning")
 
 
-def _nvidia(snapshot: Snapshot, build: Build, missing: list[Library], searched: list[str]) -> Finding:
+def _nvidia(snapshot: Snapshot, build: Build, missing: list[Library], searched: list[str]) -> LibraryFault:
     environment, names = snapshot.environment, [library.name for library in missing]
     only_cudnn = all(family(name) == "cudnn" for name in names)
     wanted = f"cuDNN {suffix(names[0])}" if only_cudnn else _wanted(build, names)
@@ -125,7 +126,7 @@ def _nvidia(snapshot: Snapshot, build: Build, missing: list[Library], searched: 
     if phrases := fine(snapshot, build):
         evidence.append(f"fine: {'; '.join(phrases)}")
     remedy = Remedy(_from_nvidia(environment, build, names, wanted), actions=library_actions(environment, build))
-    return Finding(code, "error", f"{outcome(build)}: {reason}", evidence, remedy, build.name)
+    return LibraryFault(code, outcome(build), reason, evidence, remedy)
 
 
 def _why_missing(names: list[str], same: list[Copy], wanted: str) -> str:

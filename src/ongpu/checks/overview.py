@@ -23,8 +23,13 @@ from ongpu.model.words import size
 def context(snapshot: Snapshot, builds: list[Build]) -> list[str]:
     """Return what was examined, as `label: text` lines."""
     environment = snapshot.environment
-    lines = [f"Python: {environment.version} at {environment.python} ({environment.kind}, {environment.chosen})"]
+    lines = []
+    if environment.python or not environment.image:
+        where = f"{environment.python} ({environment.kind}, {environment.chosen})"
+        lines.append(f"Python: {environment.version} at {where}")
     lines += machine_lines(snapshot)
+    if environment.image:  # its report gives the range of cards and drivers
+        return lines
     if not judged_cards(snapshot) or not snapshot.driver.cuda:
         judged = [build for build in builds if build.gpu and (build.cuda or deciding_binaries(build))]
         lines += [f"Needs: {_needs(snapshot, build)}" for build in judged]

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ongpu.checks.image import compat_cuda
 from ongpu.model.diagnosis import Diagnosis
-from ongpu.model.findings import Finding, by_severity
+from ongpu.model.findings import Finding, by_severity, without_label
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.words import listed
 
@@ -30,7 +30,7 @@ def merged(diagnoses: list[Diagnosis]) -> Diagnosis:
         for finding in one.findings:
             findings.setdefault((finding.code, finding.summary), (finding, []))[1].append(gpu.name)
     builds = zip(*(one.builds for one in diagnoses), strict=True)
-    context = [line for line in diagnoses[0].context if not line.startswith("GPU: ")]
+    context = without_label(diagnoses[0].context, "GPU")
     return replace(
         diagnoses[0],
         findings=by_severity(_for_cards(finding, names, len(gpus)) for finding, names in findings.values()),
@@ -46,5 +46,5 @@ def _for_cards(finding: Finding, names: list[str], count: int) -> Finding:
     if len(names) == count:
         return finding
     # Each card may have had lines of its own.
-    shared = [line for line in finding.evidence if len(names) == 1 or not line.startswith("fine: ")]
+    shared = finding.evidence if len(names) == 1 else without_label(finding.evidence, "fine")
     return replace(finding, evidence=[f"on: {listed(names, len(names))}", *shared])

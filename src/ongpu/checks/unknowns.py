@@ -29,11 +29,16 @@ def unknown_facts(snapshot: Snapshot, builds: list[Build], findings: list[Findin
     for build in builds:
         reasons += [f"{build.label}: {flaw.path} {flaw.detail}" for flaw in build.flaws if flaw.kind == "unreadable"]
         if build.gpu is None:
-            reasons.append(f"{build.label} {build.remark}")
+            reasons.append(why_unknown(build))
         elif build.gpu and not machine_fails and not build.flaws and not base_of(environment, build):
             reasons += _unknown_fit(snapshot, build)
     reasons += [reason for finding in findings for reason in _doubts(environment, finding)]
     return list(dict.fromkeys(reasons))
+
+
+def why_unknown(build: Build) -> str:
+    """Return the sentence about a build of which it is not known whether it has GPU code."""
+    return f"{build.label} {build.remark}"
 
 
 def _unknown_fit(snapshot: Snapshot, build: Build) -> list[str]:

@@ -1,9 +1,10 @@
 """The DLLs that are not NVIDIA's and that Windows' users often lack, and the variables that mislead them."""
 
 from ongpu.catalog.libraries import is_cpp_runtime
+from ongpu.checks.library_fault import LibraryFault
 from ongpu.model import paths
 from ongpu.model.actions import Action, AddLibraries
-from ongpu.model.findings import Finding, Remedy
+from ongpu.model.findings import Remedy
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Build, Copy, Environment, Flaw, Library, Snapshot
 from ongpu.model.words import listed
@@ -16,24 +17,28 @@ _INSTALL_RUNTIME = Remedy(
 )
 
 
-def known_dlls(environment: Environment, build: Build, missing: list[Library]) -> tuple[list[Finding], list[Library]]:
-    """Return the findings about those of the missing libraries that have a known source, and the other libraries."""
+def known_dlls(
+    environment: Environment, build: Build, missing: list[Library]
+) -> tuple[list[LibraryFault], list[Library]]:
+    """Return the faults of those of the missing libraries that have a known source, and the other libraries."""
     runtime = [library for library in missing if is_cpp_runtime(library.name)]
     zlib = [library for library in missing if library.name == _ZLIB]
-    findings = [_no_cpp_runtime(build, runtime)] if runtime else []
-    findings += [_no_zlib(environment, build, library) for library in zlib]
+    faults = [_no_cpp_runtime(build, runtime)] if runtime else []
+    faults += [_no_zlib(environment, build, library) for library in zlib]
     openmp = [library for library in missing if library.name.startswith(_OPENMP)]
-    findings += [_no_openmp(build, library) for library in openmp]
-    return findings, [library for library in missing if library not in runtime + zlib + openmp]
+    faults += [_no_openmp(build, library) for library in openmp]
+    return faults, [library for library in missing if library not in runtime + zlib + openmp]
 
 
-def _no_cpp_runtime(build: Build, missing: list[Library]) -> Finding:
-    summary = f"{build.label} cannot be imported: this machine lacks Microsoft's Visual C++ runtime"
+def _no_cpp_runtime(build: Build, missing: list[Library]) -> LibraryFault:
+    reason = "this machine lacks Microsoft's Visual C++ runtime"
     evidence = [f"wants: {listed(library.name for library in missing)} (for {missing[0].needed_by})"]
-    return Finding("system-library-missing", "error", summary, evidence, _INSTALL_RUNTIME, build.name)
+    return LibraryFault(
+        "system-library-missing", f"{build.label} cannot be imported", reason, evidence, _INSTALL_RUNTIME
+    )
 
 
-def unfit_cpp_runtime(environment: Environment, build: Build, flaw: Flaw) -> Finding:
+def unfit_cpp_runtime(environment: Environment, build: Build, flaw: Flaw) -> LibraryFault:
     """Return the error for a Visual C++ runtime that is too old, or damaged."""
     path = flaw.provider or flaw.path
     if flaw.provider:
@@ -47,12 +52,12 @@ def unfit_cpp_runtime(environment: Environment, build: Build, flaw: Flaw) -> Fin
         remedy = Remedy("Update the environment's own copy.", commands)
     elif "/system32/" not in paths.with_slashes(path).lower():
         remedy = Remedy(f"{remedy.text} Then rename {path}, which comes before it.", remedy.commands)
-    summary = f"{build.label} cannot be imported: Microsoft's Visual C++ runtime {reason}"
-    return Finding("system-library-missing", "error", summary, evidence, remedy, build.name)
+    reason = f"Microsoft's Visual C++ runtime {reason}"
+    return LibraryFault("system-library-missing", f"{build.label} cannot be imported", reason, evidence, remedy)
 
 
-def _no_zlib(environment: Environment, build: Build, library: Library) -> Finding:
-    summary = f"{build.label} will fail on the GPU: its cuDNN needs {_ZLIB}, which is not on PATH"
+def _no_zlib(environment: Environment, build: Build, library: Library) -> LibraryFault:
+    reason = f"its cuDNN needs {_ZLIB}, which is not on PATH"
     text = f"Update to cuDNN 8.9.5 or later, which needs none, or put a 64-bit {_ZLIB} beside {library.needed_by}."
     commands = []
     if environment.kind == "conda":
@@ -62,14 +67,14 @@ def _no_zlib(environment: Environment, build: Build, library: Library) -> Findin
     # The last cuDNN 8 takes the place of one from outside the environment. conda's own would stay ahead of it.
     actions: list[Action] = [] if commands else [AddLibraries(build.name, ["cudnn64_8.dll"])]
     remedy = Remedy(text, commands, actions=actions)
-    return Finding("system-library-missing", "error", summary, evidence, remedy, build.name)
+    return LibraryFault("system-library-missing", f"{build.label} will fail on the GPU", reason, evidence, remedy)
 
 
-def _no_openmp(build: Build, library: Library) -> Finding:
-    summary = f"{build.label} cannot be imported: it needs {library.name}, which only Visual Studio has"
+def _no_openmp(build: Build, library: Library) -> LibraryFault:
+    reason = f"it needs {library.name}, which only Visual Studio has"
     remedy = Remedy(f"Update {build.title}, or install Visual Studio's Build Tools with the C++ workload.")
     evidence = [f"wants: {library.name} (for {library.needed_by})"]
-    return Finding("system-library-missing", "error", summary, evidence, remedy, build.name)
+    return LibraryFault("system-library-missing", f"{build.label} cannot be imported", reason, evidence, remedy)
 
 
 def misleading_variables(snapshot: Snapshot, unused: list[Copy], searched: list[str]) -> list[str]:

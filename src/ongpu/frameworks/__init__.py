@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 
 from ongpu.catalog import builds
@@ -67,6 +68,14 @@ def likely_meant(name: str) -> str | None:
     """Return the framework or the library that an unknown name is probably a slip for."""
     match = None if canonical(name) in KNOWN else closest(name, [*KNOWN, *_ALIASES])
     return canonical(match) if match else None
+
+
+def similar_package(names: Iterable[str]) -> str:
+    """Return a question about the first of these names that is probably a slip for a known one, or ""."""
+    for name in names:
+        if not module_of(name) and (meant := likely_meant(name)):
+            return f"Did you mean `{meant}` for `{name}`?"
+    return ""
 
 
 def stands_for(requirement_name: str) -> Framework | None:

@@ -1,12 +1,19 @@
 """What the modules of PyTorch's extensions share."""
 
+import re
+from pathlib import Path
+
 from ongpu.catalog.builds import index_label
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Site
+from ongpu.frameworks.base import FOR_ROCM, Blueprint, BuildTool, Site
 from ongpu.model.actions import Install
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.names import required_name
 from ongpu.model.snapshot import Build, Environment
+from ongpu.targets import Target
+
+_GCC_FOR_STANDARD = {"c++20": 11, "c++17": 9}
+_GCC_FOR_CPP14 = 5
 
 
 def without_cuda(site: Site) -> Blueprint | None:
@@ -45,3 +52,19 @@ def for_other_cuda(build: Build, cuda: str, torch: Build, action: Install | None
     summary = f"{build.label} was built for CUDA {cuda}, and PyTorch for CUDA {torch.cuda}"
     remedy = Remedy("Install the build for that CUDA.", actions=[action])
     return Finding("package-conflict", "error", summary, [], remedy, build.name)
+
+
+def build_tool(target: Target, location: Path) -> BuildTool:
+    """Return what torch.utils.cpp_extension insists on."""
+    source = target.read(location / "torch/utils/cpp_extension.py")
+    table = re.search(r"supported_arches = \[(.*?)\]", source, re.DOTALL)
+    capabilities = re.findall(r"(\d+)\.(\d)['\"]", table[1] if table else "")
+    oldest_gcc = next((gcc for standard, gcc in _GCC_FOR_STANDARD.items() if standard in source), _GCC_FOR_CPP14)
+    targets = tuple(f"sm_{major}{minor}" for major, minor in capabilities)
+    return BuildTool(oldest_gcc, targets, ("cublas", "cusparse", "cusolver"))
+
+
+def gcc_of_headers(site: Site) -> str | None:
+    header = site.first_file(site.paths, "torch/include/c10/util/C++17.h")
+    floor = re.search(r"__GNUC__ < (\d\d?)\b", site.target.read(header)) if header else None
+    return floor[1] if floor else None

@@ -103,6 +103,7 @@ class Blueprint(NamedTuple):
 
 
 FOR_ROCM = "is built for AMD's ROCm"  # a remark
+NO_CPU_PATH = "no CPU path"  # a fact of a build without GPU code that cannot run on the CPU either
 NVCC_USE = "nvcc"  # a fact of a build with that tool: "at-import", or "seldom" if most of its kernels are prebuilt
 NVCC_MIXES = "nvcc mixes"  # another, where it takes a different minor release than its framework's only among these
 NVCC_OVERRIDE = "nvcc override"  # and the variable that makes it take any
@@ -127,6 +128,7 @@ class OwnIndex(NamedTuple):
     variable: str  # names a mirror
     builds_of: Callable[[Release], list[Release]]  # the other builds of a default wheel's release
     windows_builds_of: Callable[[Release], list[Release]] = lambda default: []  # given its default wheel for Linux
+    targets: Callable[[str, str], tuple[str, ...]] = lambda version, cuda: ()  # of a build there, for x86-64
 
 
 class Pairing(NamedTuple):
@@ -163,6 +165,7 @@ class Packaging(NamedTuple):
     # For one that stands on another: the newest release that the specifier accepts, or None.
     pairing: Callable[["SpecifierSet"], Pairing | None] = lambda specifier: None
     editions: tuple[Edition, ...] = ()  # of a library, in place of releases: `setup` takes the first that fits
+    brings_triton_since: str | None = None  # and with it the need for a C compiler
     linux_only: bool = False  # no GPU build of it is published for native Windows
     last_for_windows: str | None = None  # the last series of releases that had one
     on_windows: str = ""  # what can be used there in its place, as a sentence
@@ -171,6 +174,14 @@ class Packaging(NamedTuple):
     def has_none_for_windows(self, version: str) -> bool:
         """Return whether this version is known to have no GPU build for native Windows."""
         return self.linux_only or older(self.last_for_windows, version)
+
+
+class BuildTool(NamedTuple):
+    """What a framework's own tool for compiling extensions insists on."""
+
+    oldest_gcc: int
+    targets: tuple[str, ...]  # all that it knows, if it refuses others
+    libraries: tuple[str, ...]  # the families of NVIDIA's whose headers its own include
 
 
 class Extensions(NamedTuple):
@@ -186,6 +197,8 @@ class Extensions(NamedTuple):
     companion_for: Callable[[str, str], str] = lambda name, version: name
     # The framework's versions that go with those of a companion, as a specifier.
     versions_for: Callable[[str, "SpecifierSet"], str] = lambda name, specifier: ""
+    build_tool: Callable[[Target, Path], BuildTool] | None = None  # reads it under the site-packages that has it
+    gcc_of_headers: Callable[[Site], str | None] = lambda site: None  # they stop with an error under an older GCC
 
 
 class Variables(NamedTuple):

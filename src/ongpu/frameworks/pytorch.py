@@ -9,7 +9,7 @@ import msgspec
 
 from ongpu.catalog.builds import Release, index_label
 from ongpu.frameworks._dll_folders import cpu_build, toolkit_for
-from ongpu.frameworks._torch_extensions import beside_torch
+from ongpu.frameworks._torch_extensions import beside_torch, build_tool, gcc_of_headers
 from ongpu.frameworks._torch_forecasts import of_torch
 from ongpu.frameworks.base import (
     FOR_ROCM,
@@ -254,10 +254,13 @@ FRAMEWORK = Framework(
     conflicts=conflicts,
     has_test_kernels=True,
     packaging=Packaging(
-        own_index=OwnIndex("https://download.pytorch.org/whl", "ONGPU_TORCH_INDEX", other_builds, windows_builds),
+        own_index=OwnIndex(
+            "https://download.pytorch.org/whl", "ONGPU_TORCH_INDEX", other_builds, windows_builds, targets
+        ),
         named_as_published=True,
         pins_libraries=True,
         finds_wheels=True,
+        brings_triton_since="2",
         with_libraries=with_libraries,
     ),
     extensions=Extensions(
@@ -269,6 +272,8 @@ FRAMEWORK = Framework(
         companions=COMPANIONS,
         companion_for=companion_for,
         versions_for=versions_for,
+        build_tool=build_tool,
+        gcc_of_headers=gcc_of_headers,
     ),
     trainer=Trainer(
         "torch",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Framework, Packaging, Part, Site
+from ongpu.frameworks.base import FOR_ROCM, NO_CPU_PATH, Blueprint, Framework, Packaging, Part, Site
 from ongpu.model.findings import Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.shells import shell_of
@@ -22,7 +22,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
         return Blueprint(False)
     main = [Part(path) for pattern in MAIN if (path := site.first_file([folder], pattern))]
     if not main:
-        return Blueprint(False, "was installed without its compiled kernels")
+        return Blueprint(False, "was installed without its compiled kernels", facts={NO_CPU_PATH: "yes"})
     optional = [Part(path, lazy=True) for pattern in OPTIONAL if (path := site.first_file([folder], pattern))]
     return Blueprint(parts=(*main, *optional))
 

@@ -174,8 +174,11 @@ def _install_instruction(names: list[str]) -> str:
 
 
 def _has_triton(plan: SetupPlan) -> bool:
-    brings_it = any(release.distribution == "torch" and not older(release.version, "2") for release in plan.releases)
-    return brings_it or "triton" in map(requirement_name, plan.parts.wheels)
+    for release in plan.releases:
+        since = FRAMEWORKS[release.framework].packaging.brings_triton_since
+        if since and not older(release.version, since):
+            return True
+    return "triton" in map(requirement_name, plan.parts.wheels)
 
 
 def _needs_conda(plan: SetupPlan) -> bool:

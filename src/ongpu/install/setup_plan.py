@@ -25,7 +25,6 @@ from ongpu.model.versions import numbers, short
 from ongpu.model.words import listed
 
 OWN_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
-NOT_FOLLOWED = "Setup does not follow all that the files say"
 _PYTHONS = [f"3.{minor}" for minor in range(5, 16)]
 
 
@@ -37,6 +36,7 @@ class SetupPlan(NamedTuple):
     other_cuda: str = "unknown"  # for a plan without a framework's build
     compiled: Sequence[str] = ()  # requirements that `ongpu build` installs afterwards
     system: str = "Linux"
+    left_out: Sequence[str] = ()  # what the files say and the plan does not follow
 
     @property
     def cuda(self) -> str:
@@ -122,7 +122,7 @@ def make_plan(
                 f"no GPU build of {FRAMEWORKS[name].title} matches `{specifiers[name]}`{limits}",
                 f"Known releases run from {known[0]} to {known[-1]}.",
             )
-    findings = [_not_followed(request.left_out)] if request.left_out else []
+    findings, left_out = list[Finding](), list(request.left_out)
     chosen = choose(wanted, platform)
     if chosen is None and len(set(platform.offers)) > 1:
         first = platform._replace(offers=platform.offers[:1], names=platform.names[:1])
@@ -148,7 +148,7 @@ def make_plan(
     # conda-forge supplies the last patch release of any other Python.
     patch = sys.version_info[2] if python == OWN_PYTHON else 99
     if not request.pythons.contains(f"{python}.{patch}"):
-        findings.append(_not_followed([f"Python {python} may come in another patch release than `{request.pythons}`"]))
+        left_out.append(f"Python {python} may come in another patch release than `{request.pythons}`")
     parts = Parts()
     for release in chosen:
         own = for_release(release, platform, python)
@@ -158,7 +158,7 @@ def make_plan(
         parts.add(own)
         if request.project_cuda and not _for_cuda([release], request.project_cuda):
             title = FRAMEWORKS[release.framework].title
-            findings.append(_not_followed([f"{title} has no such wheel for CUDA {request.project_cuda}"]))
+            left_out.append(f"{title} has no such wheel for CUDA {request.project_cuda}")
     for name, specifier in request.frameworks.items():
         if FRAMEWORKS[name].stands_on:
             parts.add(Parts(_pairing(FRAMEWORKS[name], specifier).wheels))
@@ -175,8 +175,10 @@ def make_plan(
     for name in (row.framework for row in chosen if row.system == "Windows"):
         if FRAMEWORKS[name].packaging.last_for_windows and specifiers[name].contains("999"):
             passed.insert(0, windows_builds.missing_builds(FRAMEWORKS[name]))
-    plan = SetupPlan(python, chosen, parts, passed, compiled=request.compiled, system=platform.system)
-    return plan, findings + _caveats(chosen, parts, platform)
+    plan = SetupPlan(
+        python, chosen, parts, passed, compiled=request.compiled, system=platform.system, left_out=left_out
+    )
+    return plan, not_followed(plan) + findings + _caveats(chosen, parts, platform)
 
 
 def _is_beyond_windows(name: str, specifier: SpecifierSet) -> bool:
@@ -253,9 +255,12 @@ def _with_extras(line: str, extras: set[str]) -> str:
     return str(requirement)
 
 
-def _not_followed(what: Sequence[str]) -> Finding:
-    evidence = [f"left out: {part}" for part in what]
-    return Finding("package-conflict", "warning", NOT_FOLLOWED, evidence)
+def not_followed(plan: SetupPlan) -> list[Finding]:
+    """Return a warning if the plan leaves out something that the files say."""
+    if not plan.left_out:
+        return []
+    evidence = [f"left out: {part}" for part in plan.left_out]
+    return [Finding("package-conflict", "warning", "Setup does not follow all that the files say", evidence)]
 
 
 def _caveats(chosen: list[Release], parts: Parts, platform: Platform) -> list[Finding]:

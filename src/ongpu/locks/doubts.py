@@ -4,9 +4,11 @@ from msgspec.structs import replace
 
 from ongpu.catalog import cuda
 from ongpu.catalog.libraries import family, suffix
+from ongpu.checks import overview
 from ongpu.checks.cards import judged_cards
 from ongpu.checks.describe import base_of
 from ongpu.checks.judge import judge
+from ongpu.checks.unknowns import why_unknown
 from ongpu.frameworks import KNOWN
 from ongpu.locks.forecasts import LockedBuild
 from ongpu.model.diagnosis import Diagnosis
@@ -36,18 +38,18 @@ def with_doubts(found: Diagnosis, snapshot: Snapshot, locked: list[LockedBuild],
             verdicts[summary.name] = later.get(summary.name, "unknown")
         elif summary.name in doubted and not failing:
             verdicts[summary.name] = "unknown"
-    ready = tuple(f"{build.label} " for build in builds if verdicts.get(build.name) == "ready")
+    ready = [build for build in environment.builds if verdicts.get(build.name) == "ready"]
     return replace(
         found,
         unknown=_joined(again.unknown, builds),
-        passed=[line for line in found.passed if line.startswith(ready)],
+        passed=overview.passed(snapshot, ready, found.findings, machine_fails=False) if found.passed else [],
         builds=[replace(summary, verdict=verdicts[summary.name]) for summary in found.builds],
     )
 
 
 def _joined(reasons: list[str], builds: list[Build]) -> list[str]:
     """Return the reasons, with one for all the builds of which nothing more can be said."""
-    unread = {f"{build.label} {_UNREAD}": build.label for build in builds}
+    unread = {why_unknown(build): build.label for build in builds if build.remark == _UNREAD}
     labels, others = [unread[one] for one in reasons if one in unread], [one for one in reasons if one not in unread]
     if not labels:
         return others

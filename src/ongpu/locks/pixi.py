@@ -8,14 +8,13 @@ from typing import Any
 from ongpu import extras
 from ongpu.locks.base import LockFile
 from ongpu.model.errors import InputError
-from ongpu.model.locks import LockEntry, LockPlatform, file_name, wheel_entry
+from ongpu.model.locks import LockEntry, LockPlatform, conda_entry, wheel_entry
 from ongpu.model.names import normal, required_name
 from ongpu.model.projects import Project
 from ongpu.model.versions import numbers, short
 
 DEFAULT = "default"
 _PLATFORMS = {"linux-64": ("Linux", "x86_64"), "linux-aarch64": ("Linux", "aarch64"), "win-64": ("Windows", "x86_64")}
-_CONDA_FILE = re.compile(r"(.+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)")
 
 
 class PixiLock(LockFile):
@@ -73,10 +72,8 @@ def _variant_rank(platform: Any) -> tuple[bool, tuple[int, ...], str]:
 def _entry(package: Any) -> LockEntry:
     address = str(package.location)
     if not hasattr(type(package), "requires_dist"):
-        file = _CONDA_FILE.fullmatch(file_name(address))
-        if not file:  # pixi builds it
-            return LockEntry(normal(package.name), "", "source")
-        return LockEntry(normal(file[1]), file[2], "conda", build=file[3])
+        entry = conda_entry(address) or LockEntry(package.name, "", "source")  # which pixi builds
+        return entry._replace(name=normal(entry.name))
     name, wheel = normal(package.name), wheel_entry(address)
     depends = tuple(required_name(line) for line in package.requires_dist if "extra" not in line)
     if not wheel:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ongpu import extras
+from ongpu.install.manifests.versions import from_poetry
 from ongpu.locks.base import LockFile
 from ongpu.locks.markers import holds
 from ongpu.locks.toml_text import TomlLock, pyproject_beside, wheels_matter
@@ -101,11 +102,7 @@ def _is_optional(dependency: object) -> bool:
 
 def _as_specifier(pythons: str) -> str:
     """Return Poetry's constraint on Python as a standard one, or "" where it has alternatives."""
-    pythons = pythons.strip()
-    if pythons == "*" or "|" in pythons:
+    try:
+        return from_poetry(pythons)
+    except ValueError:
         return ""
-    if pythons.startswith("^"):
-        return f">={pythons[1:]}"
-    if pythons.startswith("~") and not pythons.startswith("~="):
-        return f">={pythons[1:]},=={'.'.join(pythons[1:].split('.')[:2])}.*"
-    return f"=={pythons}" if pythons[:1].isdigit() else pythons

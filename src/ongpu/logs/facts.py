@@ -4,7 +4,7 @@ import re
 
 from ongpu.catalog import cards, cuda
 from ongpu.catalog.libraries import suffix
-from ongpu.frameworks import FRAMEWORKS, pytorch
+from ongpu.frameworks import FRAMEWORKS
 from ongpu.logs.catalogue import signatures
 from ongpu.logs.listing import listed_packages
 from ongpu.logs.scan import Hit
@@ -12,6 +12,9 @@ from ongpu.model.fit import Needs, Offer
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.versions import numbers, short
 
+# The framework whose versions have labels such as +cu124. The CUDA release and the kernels in a log are its build's.
+LABELLED, _OWN_INDEX = next((one, index) for one in FRAMEWORKS.values() if (index := one.packaging.own_index))
+WITHOUT_CUDA = f"{LABELLED.name}_without_cuda"  # a fact
 # A signature's other values, such as {found}, mean something only in its own line.
 _SHARED = ("capability", "cuda", "numpy", "framework")
 # A measure of training, as in "Validation error: 7.3%" or "mean_squared_error: 0.01". Error codes are whole numbers.
@@ -46,9 +49,9 @@ class LogFacts:
             self.values[key], self.shown[key] = version, hit
         if "named_capability" in self.values:
             self.values.setdefault("capability", self.values["named_capability"])
-        if label := re.search(r"\+cu(\d\d?)(\d)$", self.values.get("torch", "")):
+        if label := re.search(r"\+cu(\d\d?)(\d)$", self.values.get(LABELLED.name, "")):
             self.values.setdefault("cuda", f"{label[1]}.{label[2]}")
-            self.shown.setdefault("cuda", self.shown["torch"])
+            self.shown.setdefault("cuda", self.shown[LABELLED.name])
 
     def __contains__(self, name: str) -> bool:
         return name in self.shown or name in self.values
@@ -91,12 +94,12 @@ class LogFacts:
 
     @property
     def needs(self) -> Needs:
-        """Return the build, with its kernels where the log lists them or names an official PyTorch wheel."""
-        release, torch = short(self.get("cuda") or "") or None, self.get("torch") or ""
+        """Return the build, with its kernels where the log lists them or names an official wheel."""
+        release, version = short(self.get("cuda") or "") or None, self.get(LABELLED.name) or ""
         listed = re.findall(r"(?:sm|compute)_\d+[af]?", (self.get("targets") or "").lower())
         listed += [f"sm_{hit.values['built_for'].replace('.', '')}" for hit in self.hits if hit.name == "built_for"]
-        is_official = re.fullmatch(r"[\d.]+\+cu\d+", torch) and "arm" not in self
-        official = pytorch.targets(torch, release) if release and is_official else ()
+        is_official = re.fullmatch(r"[\d.]+\+cu\d+", version) and "arm" not in self
+        official = _OWN_INDEX.targets(version, release) if release and is_official else ()
         return cuda.needs(release, tuple(listed) or official)
 
 

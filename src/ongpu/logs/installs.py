@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ongpu.catalog import cuda, libraries
 from ongpu.checks.kernels import fits
-from ongpu.frameworks import FRAMEWORKS
+from ongpu.frameworks import FRAMEWORKS, releases
 from ongpu.install.by_hand import spell
 from ongpu.install.choose import platform_of
 from ongpu.install.parts import for_libraries
@@ -15,6 +15,7 @@ from ongpu.logs.partial import partial_snapshot
 from ongpu.logs.reader import Reader
 from ongpu.model.actions import Action, ReplaceBuild
 from ongpu.model.findings import Finding, Remedy
+from ongpu.model.fit import best_target
 from ongpu.model.snapshot import Build, Card, Package, Snapshot
 from ongpu.model.systems import conventions_of
 from ongpu.model.versions import numbers, older, short
@@ -47,7 +48,7 @@ def fitting_build(name: str, facts: LogFacts, reader: Reader) -> Remedy | None:
     assumption = ""
     if not snapshot.driver.cards:
         cards = [_OLDEST_USUAL]
-        if name == "torch" and not older(facts.get(name), "2.7") and not older(facts.offer.cuda, "12.8"):
+        if _has_build_for_newest(name, facts):
             cards.append(_NEWEST_USUAL)
         snapshot = replace(snapshot, driver=replace(snapshot.driver, cards=cards))
         assumption = " The log does not name the card; add the output of `nvidia-smi` to be sure that this build fits."
@@ -86,6 +87,15 @@ def library_wheels(names: list[str], facts: LogFacts, reader: Reader) -> Remedy 
     folders = " and ".join(f"site-packages/{folder}" for folder in parts.library_folders)
     text = f"Or use NVIDIA's wheels for CUDA {short(release, 1)}, and put {folders} on {system.library_path}."
     return Remedy(text, [[*installer(reader), "install", *parts.wheels]])
+
+
+def _has_build_for_newest(name: str, facts: LogFacts) -> bool:
+    """Return whether the framework's own index serves the newest cards, by the log's release and under its driver."""
+    return any(
+        best_target(release.targets, _NEWEST_USUAL.capability or "")
+        for release in releases(name)
+        if release.index and not older(facts.get(name), release.version) and not older(facts.offer.cuda, release.cuda)
+    )
 
 
 def _with_framework(snapshot: Snapshot, name: str, reader: Reader) -> Snapshot:

@@ -5,7 +5,7 @@ from ongpu.checks.kernels import fit_findings
 from ongpu.checks.packages import package_findings
 from ongpu.logs.catalogue import SYMPTOM
 from ongpu.logs.cause import Cause
-from ongpu.logs.facts import LogFacts
+from ongpu.logs.facts import LABELLED, WITHOUT_CUDA, LogFacts
 from ongpu.logs.partial import is_stated, partial_snapshot
 from ongpu.logs.reader import Reader
 from ongpu.logs.reasons import absent, driver
@@ -50,12 +50,13 @@ def _cpu_companions(snapshot: Snapshot) -> list[Finding]:
 
 def _banner_without_gpu(facts: LogFacts) -> list[Cause]:
     """Return the symptom in a banner which says that the framework has no GPU."""
-    lines = facts.lines_of("cpu_banner", "torch_fails")
+    lines = facts.lines_of("cpu_banner", f"{LABELLED.name}_fails")
     # collect_env says so on any laptop, where it is no one's complaint.
     lines = [hit for hit in lines if "card" in facts or not hit.text.startswith("Is CUDA available")]
     if not lines or facts.reaches_gpu or "cpu_chosen" in facts:
         return []
-    cause = Cause("no-gpu", "error", 6, "PyTorch sees no GPU", Remedy(), lines, incidental=True, framework="torch")
+    summary = f"{LABELLED.title} sees no GPU"
+    cause = Cause("no-gpu", "error", 6, summary, Remedy(), lines, incidental=True, framework=LABELLED.name)
     return absent(cause, facts)
 
 
@@ -63,7 +64,7 @@ def _cpu_build(snapshot: Snapshot, build: Build, facts: LogFacts, has_complaint:
     is_wanted = has_complaint or "card" in facts or "driver" in facts
     if facts.reaches_gpu or not (is_wanted or ("+cpu" in build.version and "cpu_chosen" not in facts)):
         return []
-    cause = _cause(cpu_only(snapshot, build, "error"), rank=2, shown=("torch_without_cuda", "card"))
+    cause = _cause(cpu_only(snapshot, build, "error"), rank=2, shown=(WITHOUT_CUDA, "card"))
     return [cause._replace(incidental=True)]
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ongpu.locks.environment import environment_of
 from ongpu.locks.forecasts import locked_builds
-from ongpu.logs.facts import LogFacts
+from ongpu.logs.facts import LABELLED, WITHOUT_CUDA, LogFacts
 from ongpu.logs.reader import Reader
 from ongpu.model.locks import LockContents, LockEntry, LockPlatform
 from ongpu.model.snapshot import VERSION, Binary, Build, Card, Driver, Environment, Host, Snapshot
@@ -31,9 +31,9 @@ def partial_snapshot(facts: LogFacts, reader: Reader) -> Snapshot:
 
 def is_stated(build: Build, facts: LogFacts) -> bool:
     """Return whether the log says what kind of build this is. Else it is only taken to be the default wheel."""
-    if build.name in ("torch", UNNAMED) and (facts.needs.cuda or "torch_without_cuda" in facts):
+    if build.name in (LABELLED.name, UNNAMED) and (facts.needs.cuda or WITHOUT_CUDA in facts):
         return True
-    return build.name == "torch" and bool(re.search(r"\+(cpu|cu\d)", build.version))
+    return build.name == LABELLED.name and bool(re.search(r"\+(cpu|cu\d)", build.version))
 
 
 def _environment(facts: LogFacts, reader: Reader, host: Host) -> Environment:
@@ -45,15 +45,15 @@ def _environment(facts: LogFacts, reader: Reader, host: Host) -> Environment:
         replace(build, binaries=[replace(binary, libraries=[]) for binary in build.binaries if binary.targets])
         for build in environment.builds
     ]
-    if not environment.build("torch") and facts.needs.cuda:
+    if not environment.build(LABELLED.name) and facts.needs.cuda:
         builds.append(Build(UNNAMED, "The build", "", UNNAMED, framework=True))
-    builds = [_as_stated(build, facts) if build.name in ("torch", UNNAMED) else build for build in builds]
+    builds = [_as_stated(build, facts) if build.name in (LABELLED.name, UNNAMED) else build for build in builds]
     return replace(environment, builds=builds, sites=[], has_pip=not reader.uses_uv, portable=reader.portable)
 
 
 def _as_stated(build: Build, facts: LogFacts) -> Build:
     needs = facts.needs
-    if "+cpu" in build.version or ("torch_without_cuda" in facts and not needs.cuda):
+    if "+cpu" in build.version or (WITHOUT_CUDA in facts and not needs.cuda):
         return replace(build, gpu=False, remark="", cuda=None, binaries=[])
     if not needs.cuda:
         return build

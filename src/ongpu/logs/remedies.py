@@ -11,7 +11,7 @@ from ongpu.frameworks import FRAMEWORKS
 from ongpu.logs import installs
 from ongpu.logs.catalogue import Place
 from ongpu.logs.cause import Cause
-from ongpu.logs.facts import LogFacts
+from ongpu.logs.facts import LABELLED, LogFacts
 from ongpu.logs.reader import Reader, vendor_advice
 from ongpu.logs.spelling import LINUX_ONLY, NVIDIA_ONLY, respelled, without
 from ongpu.model.codes import NO_KERNELS, Code
@@ -98,7 +98,7 @@ def _with_install(remedy: Remedy, cause: Cause, facts: LogFacts, reader: Reader)
     elif code == "driver-missing" and "capability" in facts and reader.system == "Linux" and not reader.places:
         choice = drivers.choose([facts.get("capability")])
         return Remedy(f"{remedy.text} The one for this card is {choice}.", remedy.commands)
-    elif code in NO_KERNELS and _is_about_kernels(cause, reader) and installs.is_known_to_fit("torch", facts, reader):
+    elif code in NO_KERNELS and _lies_in_an_extension(cause, facts, reader):
         return Remedy(_in_an_extension(facts))
     elif cause.unfit == "host compiler":
         return Remedy(_joined(_supported_compiler(facts, reader), remedy.text), remedy.commands)
@@ -109,15 +109,18 @@ def _with_install(remedy: Remedy, cause: Cause, facts: LogFacts, reader: Reader)
     return Remedy(f"{remedy.text} {install.text}", install.commands) if install else remedy
 
 
-def _is_about_kernels(cause: Cause, reader: Reader) -> bool:
-    return bool(cause.signature and cause.signature.reason == "kernels") and reader.framework == "torch"
+def _lies_in_an_extension(cause: Cause, facts: LogFacts, reader: Reader) -> bool:
+    """Return whether kernels are missing, and the framework's own are known to fit."""
+    if not cause.signature or cause.signature.reason != "kernels" or reader.framework != LABELLED.name:
+        return False
+    return installs.is_known_to_fit(LABELLED.name, facts, reader)
 
 
 def _in_an_extension(facts: LogFacts) -> str:
     return (
-        f"PyTorch {facts.get('torch')} has kernels for this card, so the fault is in an extension, such as xFormers, "
-        "flash-attn or SageAttention; the traceback's last file names it. Update it, turn it off, or compile it with "
-        f"TORCH_CUDA_ARCH_LIST={facts.get('capability')}."
+        f"{LABELLED.title} {facts.get(LABELLED.name)} has kernels for this card, so the fault is in an extension, such "
+        "as xFormers, flash-attn or SageAttention; the traceback's last file names it. Update it, turn it off, or "
+        f"compile it with TORCH_CUDA_ARCH_LIST={facts.get('capability')}."
     )
 
 
@@ -127,6 +130,8 @@ def _supported_compiler(facts: LogFacts, reader: Reader) -> str:
     if not toolkit or older(max(cuda.DRIVERS, key=numbers), toolkit):
         return ""
     if reader.system != "Windows":
+        if not compilers.knows_gcc_limit(toolkit):
+            return ""
         return f"CUDA {toolkit} accepts GCC {compilers.newest_gcc(toolkit)} at the newest."
     limits = compilers.msvc_limits(toolkit)
     if not limits:

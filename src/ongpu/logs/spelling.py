@@ -5,7 +5,7 @@ import re
 from ongpu.logs.installs import installer
 from ongpu.logs.reader import Reader
 from ongpu.model.findings import Remedy
-from ongpu.render.quoting import quoted
+from ongpu.model.quoting import quoted
 
 LINUX_ONLY = re.compile(
     r"\b(?:sudo|apt|apt-get|dnf|yum|pacman|modprobe|rmmod|dmesg|systemctl|systemd|journalctl|ldconfig|mokutil|dkms"

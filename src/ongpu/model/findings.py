@@ -113,5 +113,10 @@ def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def without_label(lines: Iterable[str], label: str) -> list[str]:
+    """Return the lines of `context` or of `evidence` that have another label."""
+    return [line for line in lines if line.partition(": ")[0] != label]
+
+
 def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)

@@ -103,6 +103,12 @@ def wheel_entry(address: str) -> LockEntry | None:
     return LockEntry(normal(parts[0]), parts[1], "file", address, (file,))
 
 
+def conda_entry(address: str) -> LockEntry | None:
+    """Return the entry for the address of a conda package, with the name as conda spells it; or None."""
+    file = re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)", file_name(address))
+    return LockEntry(file[1], file[2], "conda", build=file[3]) if file else None
+
+
 def file_name(address: str) -> str:
     """Return the last part of an address or a path."""
     return re.sub("%2[bB]", "+", re.split(r"[/\\]", re.split("[#?]", address)[0])[-1])

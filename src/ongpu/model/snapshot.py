@@ -234,7 +234,7 @@ class HostCompiler(Facts, frozen=True):
 
     path: str | None = None
     gcc: Number | None = None  # its release, if it is GCC
-    oldest_gcc: Number | None = None  # that PyTorch's headers accept
+    oldest_gcc: Number | None = None  # that the headers of the framework with extensions accept
     lacks_python_headers: bool = False
 
 

@@ -12,7 +12,6 @@ from ongpu.catalog.libraries import suffix
 from ongpu.model.errors import InputError
 from ongpu.model.snapshot import Answer, Card, Driver, Health
 from ongpu.model.systems import SYSTEMS
-from ongpu.model.words import did_you_mean
 from ongpu.targets import Result, Target, this_machine
 from ongpu.targets.paths import basename
 
@@ -51,15 +50,14 @@ def assume_driver(gpus: list[str], version: str | None, seen: Driver | None) -> 
 
 
 def _named_card(name: str, ordinal: int) -> Card:
-    """Return the card of a name, or of an EC2 instance type."""
+    """Return the card of a name, or of an EC2 instance type. A mistyped size, as in g5.xlrage, still means a type."""
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.\d*[a-z][\w-]*", name.lower()):
         model = cards.named(name)
         return Card(model.name, model.capability, ordinal)
     from ongpu.catalog import instances
 
     if not (instance := instances.by_name(name.lower())):
-        suggestion = did_you_mean(name, [one.name for one in instances.table().types])
-        hint = f"{suggestion} `ongpu aws pick` lists them.".strip()
+        hint = f"{instances.similar_type(name)} `ongpu aws pick` lists them.".strip()
         raise InputError(f"`{name}` is no EC2 type with an NVIDIA GPU that ongpu knows", hint)
     return Card(f"{instance.gpu} ({instance.name})", instance.capability, ordinal, instance_type=instance.name)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ongpu.frameworks import _c_compiler
+from ongpu.frameworks import FRAMEWORKS, _c_compiler
 from ongpu.frameworks.base import Site
 from ongpu.model.snapshot import Build, HostCompiler, Tool
 from ongpu.model.systems import LINUX
@@ -26,13 +26,12 @@ def host_compiler(site: Site, builds: list[Build], tools: list[Tool]) -> HostCom
             return None
         path = target.which("g++") or target.which("c++")
         said = target.output_of(path, "--version") if path else ""
-        header = site.first_file(site.paths, "torch/include/c10/util/C++17.h")
-        floor = re.search(r"__GNUC__ < (\d\d?)\b", target.read(header)) if header else None
+        floors = [one.extensions.gcc_of_headers(site) for one in FRAMEWORKS.values() if one.extensions]
     release = re.search(r"\) (\d{1,3}\.\d{1,3})", said) if "Free Software Foundation" in said else None
     return HostCompiler(
         path=path,
         gcc=release[1] if release else None,
-        oldest_gcc=floor[1] if floor else None,
+        oldest_gcc=next(filter(None, floors), None),
         lacks_python_headers=_c_compiler.PYTHON_HEADERS in _c_compiler.missing_needs(site),
     )
 

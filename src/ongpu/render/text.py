@@ -7,8 +7,8 @@ from click import style
 
 from ongpu.model.encoding import readable
 from ongpu.model.findings import Finding, Report
+from ongpu.model.quoting import quoted, quoted_lines
 from ongpu.model.secrets import masked, masked_command
-from ongpu.render.quoting import quoted, quoted_lines
 
 _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "note": ("·", "cyan")}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")

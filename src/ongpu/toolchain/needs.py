@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 from ongpu.checks.cards import judged_cards
 from ongpu.checks.describe import extension_hosts
-from ongpu.files import read
-from ongpu.frameworks import module_of
+from ongpu.frameworks import FRAMEWORKS, module_of
 from ongpu.model.snapshot import Build, Environment, Snapshot
 from ongpu.model.versions import numbers, short
+from ongpu.targets import this_machine
 
-# The headers that PyTorch's own include, and the libraries that other CUDA programs mostly link.
-_FOR_EXTENSIONS = ("cublas", "cusparse", "cusolver")
-_FOR_OTHERS = ("cublas", "curand", "nvml")
+_USUAL_LIBRARIES = ("cublas", "curand", "nvml")  # those that CUDA programs mostly link
 _OLDEST_GCC = 8  # for C++17
 
 
@@ -27,7 +25,7 @@ class ToolchainNeeds(NamedTuple):
     driver_cuda: str | None = None  # the highest that it supports
     oldest_gcc: int = _OLDEST_GCC
     accepted_targets: tuple[str, ...] = ()  # all that the framework's build tools know, if they refuse others
-    libraries: tuple[str, ...] = _FOR_OTHERS  # the families that are compiled against
+    libraries: tuple[str, ...] = _USUAL_LIBRARIES  # the families that are compiled against
     ninja: bool = True
     newest_cuda: str | None = None  # the last major that can compile the source
 
@@ -37,7 +35,7 @@ def needs_of(
 ) -> ToolchainNeeds:
     """Return the needs of a build in this environment. `subject` is the installed package that is to be compiled.
 
-    An `isolated` build cannot import PyTorch, and so is no extension of it.
+    An `isolated` build cannot import the framework, and so is no extension of it.
     """
     environment, driver = snapshot.environment, snapshot.driver
     capabilities = sorted({card.capability for card in judged_cards(snapshot) if card.capability}, key=numbers)
@@ -55,8 +53,8 @@ def needs_of(
         driver_cuda=driver.cuda,
         newest_cuda=newest_cuda_for({subject.distribution: subject.version} if subject else {}),
     )
-    if framework in hosts and not isolated:
-        needs = _for_pytorch(needs, environment)
+    if framework and framework in hosts and not isolated:
+        needs = _for_extension(needs, environment, framework)
     return needs._replace(libraries=tuple(dict.fromkeys([*needs.libraries, *libraries])))
 
 
@@ -66,16 +64,13 @@ def newest_cuda_for(packages: Mapping[str, str]) -> str | None:
     return min(filter(None, limits), key=numbers, default=None)
 
 
-def _for_pytorch(needs: ToolchainNeeds, environment: Environment) -> ToolchainNeeds:
-    """Return the needs with what the installed PyTorch's own build tool insists on."""
-    package = environment.package("torch")
-    source = read(Path(package.location, "torch/utils/cpp_extension.py")) if package else ""
-    table = re.search(r"supported_arches = \[(.*?)\]", source, re.DOTALL)
-    accepted = tuple(
-        f"sm_{major}{minor}" for major, minor in re.findall(r"(\d+)\.(\d)['\"]", table[1] if table else "")
-    )
-    oldest_gcc = 11 if "c++20" in source else 9 if "c++17" in source else 5
-    return needs._replace(oldest_gcc=oldest_gcc, accepted_targets=accepted, libraries=_FOR_EXTENSIONS)
+def _for_extension(needs: ToolchainNeeds, environment: Environment, host: Build) -> ToolchainNeeds:
+    """Return the needs with what the framework's own build tool insists on."""
+    extensions, package = FRAMEWORKS[host.name].extensions, environment.package(host.distribution)
+    if not extensions or not extensions.build_tool or not package:
+        return needs
+    tool = extensions.build_tool(this_machine(), Path(package.location))
+    return needs._replace(oldest_gcc=tool.oldest_gcc, accepted_targets=tool.targets, libraries=tool.libraries)
 
 
 def named_capabilities(variables: Mapping[str, str]) -> tuple[str, ...]:

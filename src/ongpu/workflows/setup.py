@@ -16,7 +16,7 @@ from ongpu.install.journal import locked
 from ongpu.install.planner import Change
 from ongpu.install.requirements_file import constraint_file
 from ongpu.install.resolution import resolve
-from ongpu.install.setup_plan import NOT_FOLLOWED, SetupPlan
+from ongpu.install.setup_plan import SetupPlan, not_followed
 from ongpu.install.summary import change_steps
 from ongpu.model.changes import ChangeProposal, SetupInstalled, SetupPlanned, SetupResult, SetupStopped
 from ongpu.model.diagnosis import Diagnosis
@@ -69,8 +69,7 @@ def setup(options: SetupOptions, progress: Callable[[str], None], consent: Conse
     except (InstallError, OSError) as error:
         return stopped_by(error, planned)
     # With `--yes` too, the user must learn what was left out.
-    left_out = [finding for finding in planned.findings if finding.summary == NOT_FOLLOWED]
-    findings = [*found.findings, *left_out, *sync_warnings(prefix)]
+    findings = [*found.findings, *not_followed(installation.plan), *sync_warnings(prefix)]
     return extended(replace(found, findings=findings), SetupInstalled, plan=planned.plan)
 
 

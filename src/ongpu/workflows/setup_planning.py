@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from ongpu import extras
 from ongpu.checks import overview
 from ongpu.checks.machine import machine_findings
-from ongpu.frameworks import likely_meant
+from ongpu.frameworks import similar_package
 from ongpu.install import create, engines, windows_builds
 from ongpu.install.choose import Platform, platform_of
 from ongpu.install.contents import Contents
@@ -129,11 +129,10 @@ def _slip_in(specs: tuple[str, ...], error: InstallError | OSError) -> str:
     """Return a suggestion for a name that no index is known to have, and that is close to a framework's; or ""."""
     if not isinstance(error, InstallError):
         return ""
-    for name in map(required_name, specs):
-        is_unknown = not error.output or f"{name} was not found" in " ".join(error.output.split())
-        if is_unknown and (meant := likely_meant(name)):
-            return f"Did you mean `{meant}` for `{name}`?"
-    return ""
+    output = " ".join(error.output.split())
+    return similar_package(
+        name for name in map(required_name, specs) if not output or f"{name} was not found" in output
+    )
 
 
 def _index_answers(request: Request) -> bool:

@@ -11,13 +11,14 @@ _CLAUSE = re.compile(r"(\^|~=|~|===?|=|!=|<=?|>=?)?\s*([^\s,<>=~^]+)")
 
 def from_poetry(constraint: str) -> str:
     """Return the specifier. Raises ValueError for alternatives, which pip cannot spell, and for nonsense."""
-    clauses = []
-    for operator, version in _clauses(constraint):
-        if operator in ("^", "~"):
-            clauses += [f">={version}", f"<{next_release(operator, numbers(version))}"]
-        else:
-            clauses.append(f"{'==' if operator in ('', '=') else operator}{version}")
-    return _checked(clauses)
+    return _checked([poetry_clause(operator, version) for operator, version in _clauses(constraint)])
+
+
+def poetry_clause(operator: str, version: str) -> str:
+    """Return one clause of a constraint as a specifier. Raises ValueError for `^` or `~` without a version."""
+    if operator in ("^", "~"):
+        return f">={version.partition('+')[0]},<{_next_release(operator, numbers(version))}"
+    return f"{'==' if operator in ('', '=') else operator}{version}"
 
 
 def from_conda(constraint: str) -> str:
@@ -31,7 +32,7 @@ def _clauses(constraint: str) -> list[tuple[str, str]]:
     return [(operator, version) for operator, version in _CLAUSE.findall(constraint) if version != "*"]
 
 
-def next_release(operator: str, parts: tuple[int, ...]) -> str:
+def _next_release(operator: str, parts: tuple[int, ...]) -> str:
     """Return the first release that `^` or `~` rules out."""
     if not parts:
         raise ValueError(f"`{operator}` needs a version")

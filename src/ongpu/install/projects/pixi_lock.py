@@ -1,6 +1,8 @@
-"""What pixi.lock gives one environment on one platform."""
+"""What pixi.lock gives one environment on one platform.
 
-import re
+`doctor --lock` reads the file with rattler, which does not tell the index that a wheel comes from. `fix` needs that.
+"""
+
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -8,6 +10,8 @@ from packaging.utils import canonicalize_name
 from ongpu.install.projects import locks
 from ongpu.install.projects.locks import LockedPackage, LockedPackages
 from ongpu.model.errors import InstallError
+from ongpu.model.locks import conda_entry
+from ongpu.model.names import required_name
 
 
 def platform_name(processor: str) -> str:
@@ -35,20 +39,19 @@ def locked_packages(text: str, environment: str, platform: str) -> LockedPackage
     for entry in own.get("packages", {}).get(platform, []):
         if entry.get("pypi") in details:
             packages.append(_wheel(entry["pypi"], details[entry["pypi"]], own.get("indexes", [])))
-        elif match := re.search(r"([^/]+)-([^/-]+)-[^/-]+\.(conda|tar\.bz2)$", entry.get("conda", "")):
-            packages.append(LockedPackage(match[1], match[2], url=entry["conda"], kind="conda"))
+        elif conda := conda_entry(entry.get("conda", "")):
+            packages.append(LockedPackage(conda.name, conda.version, url=entry["conda"], kind="conda"))
     return locks.keyed(packages)
 
 
 def _wheel(url: str, entry: dict[str, Any], indexes: list[str]) -> LockedPackage:
     # Asked for by its address, uv would download the whole wheel just to plan. A labelled one has an index of its own.
     is_from_only_index = len(indexes) == 1 and url.startswith("http") and "+" not in entry.get("version", "")
-    names = (re.split(r"[^\w.-]", line)[0] for line in entry.get("requires_dist", []))
     return LockedPackage(
         name=canonicalize_name(entry["name"]),
         version=entry.get("version", ""),
         index_url=entry.get("index") or (indexes[0] if is_from_only_index else None),
         url=url,
         hashes=(f"sha256:{entry['sha256']}",) if "sha256" in entry else (),
-        depends=tuple(map(canonicalize_name, names)),
+        depends=tuple(map(required_name, entry.get("requires_dist", []))),
     )

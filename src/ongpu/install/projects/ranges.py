@@ -6,8 +6,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from ongpu.install.manifests.versions import next_release
-from ongpu.model.versions import numbers
+from ongpu.install.manifests.versions import poetry_clause
 
 _CLAUSE = re.compile(r"(===|[<>=!~]=|[<>=^~])? *(\d[\w.*+!-]*)")
 
@@ -30,7 +29,7 @@ def without_labels(specifier: SpecifierSet) -> SpecifierSet:
 def from_poetry(constraint: str) -> list[SpecifierSet]:
     """Return the alternatives of a constraint such as `^2.1 || 1.13.1`."""
     return [
-        _joined([_poetry_clause(*clause) for clause in _CLAUSE.findall(one)]) for one in re.split(r"\|+", constraint)
+        _joined([poetry_clause(*clause) for clause in _CLAUSE.findall(one)]) for one in re.split(r"\|+", constraint)
     ]
 
 
@@ -46,12 +45,6 @@ def from_conda(constraint: str) -> SpecifierSet:
         else:
             clauses.append(f"{operator or '=='}{version.rstrip('.*')}")
     return _joined(clauses)
-
-
-def _poetry_clause(operator: str, version: str) -> str:
-    if operator in ("^", "~"):
-        return f">={version.partition('+')[0]},<{next_release(operator, numbers(version))}"
-    return f"{'==' if operator in ('', '=') else operator}{version}"
 
 
 def _joined(clauses: list[str]) -> SpecifierSet:

@@ -10,11 +10,12 @@ from ongpu.aws.errors import CloudError
 from ongpu.aws.offerings import Offering, Offerings
 from ongpu.aws.pick import Candidate, FixedSoftware, InstanceNeeds
 from ongpu.catalog import instances
-from ongpu.frameworks import DEFAULT
+from ongpu.frameworks import DEFAULT, similar_package
 from ongpu.install.request import Request, parse
 from ongpu.model.aws import FittingInstance, OtherInstance, PickResult, PickRow
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding, Remedy
+from ongpu.model.names import required_name
 
 _GAPS_SHOWN = 3
 
@@ -69,7 +70,7 @@ def pick_instances(options: PickOptions) -> PickOutcome:
         finding = pick.nothing_fits(needs, candidates, source.where)
         findings = [finding] if finding else []
         unknown = [] if fitting or finding else pick.unknowns(candidates)
-    if unknown and (suggestion := spelling.similar_package(options.specs)):
+    if unknown and (suggestion := similar_package(map(required_name, options.specs))):
         unknown[0] += f". {suggestion}"
     findings += pick.over_quota(fitting, options.profile)
     rows = [_row(candidate) for candidate in fitting]

@@ -12,9 +12,9 @@ _SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w '+=:,./<>~*\[\]-]+")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")
 
 
-def quoted(words: Sequence[str]) -> list[str]:
-    """Return the words with the quotes that they need. A command is for Windows if it names cmd or a path there."""
-    if any(map(is_windows_path, words)) or list(words[:1]) == ["cmd"]:
+def quoted(words: Sequence[str], for_windows: bool = False) -> list[str]:
+    """Return the words with the quotes that they need. One that names cmd, or a path on Windows, is for Windows too."""
+    if for_windows or any(map(is_windows_path, words)) or list(words[:1]) == ["cmd"]:
         return [_windows_program(words[0]), *map(_windows_word, words[1:])]
     return list(map(_posix_word, words))
 
