@@ -11,6 +11,7 @@ import sys
 import zipfile
 
 import pytest
+import zstandard
 from msgspec.structs import astuple
 
 import ongpu
@@ -18,15 +19,10 @@ from ongpu.logs.explain import explain
 from ongpu.logs.reading import BLOCK, file_blocks
 from ongpu.model.errors import InputError
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 FAULT = "RuntimeError: CUDA error: invalid device ordinal\n"
 LOG = f"Loading “données” from the cache ██\nstep 1 done\n{FAULT}cleaning up\n"
 WORKS = "Created device /job:localhost/replica:0/task:0/device:GPU:0 with 13 MB\n"
-PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress, "zstd": zstd.compress}
+PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress, "zstd": zstandard.compress}
 
 
 def from_bytes(data):

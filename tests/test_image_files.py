@@ -10,13 +10,13 @@ import tarfile
 from unittest import mock
 
 import pytest
+import zstandard
 
 from ongpu.formats import tar
 from ongpu.formats.elf import Elf
 from ongpu.formats.errors import DamagedError
 from ongpu.formats.fatbin import read_kernels
 from ongpu.formats.streams import SeekingStream
-from ongpu.formats.zstd import zstd
 from ongpu.model.errors import InputError
 from ongpu.targets.folder import RootFolder
 from ongpu.targets.image import open_image
@@ -256,7 +256,7 @@ def test_the_users_home(tmp_path):
 def test_zstd_in_many_frames_with_a_table_of_contents(tmp_path, frame_size):
     """As zstd:chunked and pzstd write it. A frame may end within the first bytes of a layer, which say what it is."""
     data = save(tmp_path / "plain", [layer(BASE)], form="oci-gzip").read_bytes()
-    frames = [zstd.compress(data[at : at + frame_size]) for at in range(0, len(data), frame_size)]
+    frames = [zstandard.compress(data[at : at + frame_size]) for at in range(0, len(data), frame_size)]
     skippable = b"\x50\x2a\x4d\x18\x02\0\0\0{}"
     (tmp_path / "image").write_bytes(b"".join(frames) + skippable)
     with open_image(str(tmp_path / "image")) as (root, _):

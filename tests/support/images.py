@@ -8,11 +8,12 @@ import sys
 import tarfile
 from pathlib import Path
 
-from ongpu.formats.zstd import zstd
+import zstandard
+
 from tests.support.environments import Environment
 from tests.support.roots import copy_python
 
-COMPRESSORS = {"": bytes, "gzip": lambda data: gzip.compress(data, 1), "zstd": zstd.compress}
+COMPRESSORS = {"": bytes, "gzip": lambda data: gzip.compress(data, 1), "zstd": zstandard.compress}
 FORMS = ["docker", "docker.gz", "docker.zst", "oci", "oci-gzip", "oci-zstd", "oci-gzip.gz", "layout-gzip", "dir-zstd"]
 
 

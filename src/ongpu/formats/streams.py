@@ -6,17 +6,16 @@ import io
 import lzma
 import zlib
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import IO, Any
 
 from ongpu.formats.errors import DamagedError
-from ongpu.formats.zstd import ZstdError, ZstdFrames
+from ongpu.formats.read_ahead import ReadAhead
+from ongpu.formats.zstd import INPUT_SIZE, ZstdError, ZstdFrames
 
 CUT_SHORT = "is cut short"
-_CHUNK, _CHUNKS_AHEAD = 2 << 20, 24
+_CHUNK, _CHUNKS_AHEAD, _INPUTS_AHEAD = 2 << 20, 24, 4
 _MAGIC_SIZE = 16
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -74,12 +73,10 @@ class SeekingStream(ByteStream):
 
 
 class OnePassStream(ByteStream):
-    """What is gone by cannot be read again. A thread reads ahead, since decompression leaves the interpreter free."""
+    """What is gone by cannot be read again."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._chunk, self._used = file, memoryview(b""), 0
-        self._reader = ThreadPoolExecutor(1)
-        self._coming = deque(self._reader.submit(file.read, _CHUNK) for _ in range(_CHUNKS_AHEAD))
+    def __init__(self, chunks: ReadAhead) -> None:
+        self._chunks, self._chunk, self._used = chunks, memoryview(b""), 0
 
     def next_piece(self, most: int) -> memoryview:
         if self._used == len(self._chunk):
@@ -95,19 +92,13 @@ class OnePassStream(ByteStream):
             self._chunk, self._used = memoryview(bytes(self._chunk[self._used :]) + following), 0
         return bytes(self._chunk[self._used : self._used + _MAGIC_SIZE])
 
-    def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
-
     def _next_chunk(self) -> bytes:
         try:
-            chunk = self._coming[0].result()
+            return self._chunks.read()
         except EOFError:
             raise DamagedError(CUT_SHORT) from None
         except (OSError, zlib.error, lzma.LZMAError, ZstdError) as error:
             raise DamagedError(f"is damaged: {error}") from None
-        self._coming.popleft()
-        self._coming.append(self._reader.submit(self._file.read, _CHUNK))
-        return chunk
 
 
 class StreamPart(ByteStream):
@@ -149,8 +140,9 @@ def opened_stream(file: io.BufferedReader) -> Iterator[ByteStream]:
     if not decompress and file.seekable():
         yield SeekingStream(file)
         return
-    stream = OnePassStream(decompress(file) if decompress else file)
-    try:
-        yield stream
-    finally:
-        stream.close()
+    with ExitStack() as threads:
+        source: Any = file
+        if decompress is ZstdFrames:  # it is so fast that reading its input would slow it by a seventh
+            source = threads.enter_context(closing(ReadAhead(file, INPUT_SIZE, _INPUTS_AHEAD)))
+        chunks = ReadAhead(decompress(source) if decompress else file, _CHUNK, _CHUNKS_AHEAD)
+        yield OnePassStream(threads.enter_context(closing(chunks)))

@@ -93,6 +93,7 @@ def _open(path: Path, tag: str, platform: str, layers: Layers) -> OpenImage:
     if len(image.layers) > MOST_LAYERS:
         raise InputError(f"it has more than {MOST_LAYERS} layers, which is ongpu's limit")
     numbers = {name: _layer(outer, name, layers) for name in dict.fromkeys(image.layers)}
+    layers.end_listing()
     order = [numbers[name] for name in image.layers]
     return _started(lambda variables, folder: LayeredRoot(layers, order, variables, folder), image)
 

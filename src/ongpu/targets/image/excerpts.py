@@ -12,6 +12,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from threading import Thread
 from typing import IO, Any, NamedTuple, cast
 
 from ongpu.catalog.libraries import family
@@ -22,12 +23,15 @@ from ongpu.formats.streams import ByteStream
 from ongpu.formats.tar import TarEntry
 
 LARGEST_TEXT = 32 << 20  # a conda package's record can have 10 MB
-_TEXT = re.compile(
-    rb"\.(?:py|pth|cfg|conf|json|toml|ya?ml|txt|icd|egg-link|egg-info|cache)$"
-    rb"|(?:^|/)(?:METADATA|RECORD|PKG-INFO|INSTALLER|WHEEL|os-release|passwd|version|oci-layout)$"
-    rb"|/(?:cudnn|cudnn_version|patchlevel|C\+\+17)\.h$|(?:^|/)(?:ld-[^/]*|libc\.so\.6|libc-[\d.]+\.so)$"
+_TEXT_ENDINGS = (
+    b".py", b".pth", b".cfg", b".conf", b".json", b".toml", b".yaml", b".yml", b".txt", b".icd", b".egg-link",
+    b".egg-info", b".cache",
+)  # fmt: skip
+_TEXT_NAMES = re.compile(
+    rb"METADATA|RECORD|PKG-INFO|INSTALLER|WHEEL|os-release|passwd|version|oci-layout"
+    rb"|(?:cudnn|cudnn_version|patchlevel|C\+\+17)\.h|ld-.*|libc\.so\.6|libc-[\d.]+\.so"
 )
-_BINARY = re.compile(rb"\.so(?:\.[\w.]+)?$|(?:^|/)bin/[^/]+$")
+_LIBRARY = re.compile(rb"\.so(?:\.[\w.]+)?$")
 _SMALL_BINARY = 64 << 10
 _LARGEST_CONSTANTS = 8 << 20  # of NVIDIA's libraries, which keep kernels there
 _MARGIN = 4096  # the readers read ahead
@@ -106,22 +110,26 @@ class Excerpts:
         self._size = 0
 
     def close(self) -> None:
-        for file in (self.file, self._binary):
-            with suppress(OSError):  # a full disk has been reported already
-                file.close()
+        _close(self.file)
+        _close(self._binary)
+
+    def end_listing(self) -> None:
+        """Close the file for binaries in a thread, since freeing a gigabyte takes as long as the probes do."""
+        Thread(target=_close, args=[self._binary]).start()
 
     def take(self, entry: TarEntry, stream: ByteStream) -> list[Extent]:
         """Keep what is worth keeping of the file that the stream is at."""
-        if _TEXT.search(entry.path) and entry.size <= LARGEST_TEXT:
+        folder, _, name = entry.path.rpartition(b"/")
+        if (name.endswith(_TEXT_ENDINGS) or _TEXT_NAMES.fullmatch(name)) and entry.size <= LARGEST_TEXT:
             return [self.keep(stream.pieces(entry.size))]
-        if not _BINARY.search(entry.path):
+        if not _LIBRARY.search(name) and folder.rpartition(b"/")[2] != b"bin":
             return []
         if entry.size <= _SMALL_BINARY:
             return [self.keep(stream.pieces(entry.size))]
         # A binary says at its very end where its sections lie.
         self._binary.seek(0)
         self._binary.writelines(stream.pieces(entry.size))
-        ranges = _wanted_ranges(_Watched(self._binary, entry.size), os.fsdecode(entry.path.rpartition(b"/")[2]))
+        ranges = _wanted_ranges(_Watched(self._binary, entry.size), os.fsdecode(name))
         return [self.keep(self._pieces(start, end), start) for start, end in _joined(ranges, entry.size)]
 
     def keep(self, pieces: Iterable[bytes | memoryview], start: int = 0) -> Extent:
@@ -135,6 +143,11 @@ class Excerpts:
     def _pieces(self, start: int, end: int) -> Iterable[bytes]:
         self._binary.seek(start)
         return (self._binary.read(min(1 << 20, end - at)) for at in range(start, end, 1 << 20))
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk has been reported already
+        file.close()
 
 
 def packed(extents: list[Extent]) -> bytes:

@@ -45,6 +45,10 @@ class Layers:
         file = self._cleanup.enter_context(_buffered(opener()))
         return self._read(file, opener, is_outer)
 
+    def end_listing(self) -> None:
+        """Free what only `add` needs."""
+        self._excerpts.end_listing()
+
     def open(self, file: IndexedFile) -> BinaryIO:
         if file.layer in self._plain:
             opened = PartialFile(self._plain[file.layer], file.size, [Extent(0, file.size, file.offset)])
