@@ -78,6 +78,7 @@ def test_a_command_names_its_packages_and_its_python(tmp_path):
     assert interpreter_of(["env/bin/pip", "install"]) == "env/bin/python"
     assert interpreter_of(["uv", "pip", "install", "--python=/a/b"]) == "/a/b"
     assert interpreter_of(["pip", "install", "."]) is None
+    assert interpreter_of(["env/bin/python3.13t", "-m", "pip"]) == "env/bin/python3.13t"
 
 
 def test_the_option_offers_every_library():

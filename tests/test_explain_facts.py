@@ -233,3 +233,11 @@ def test_any_facts_give_a_report_whose_errors_have_remedies(lines):
 
 def test_each_application_has_a_source():
     assert all(application.source and application.says for application in applications().values())
+
+
+@pytest.mark.parametrize(
+    ("system", "driver"), [("OS: Microsoft Windows 11 Pro", "527.41"), ("OS: Ubuntu 22.04", "525")]
+)
+def test_the_oldest_driver_is_that_of_the_logs_system(system, driver):
+    log = f"{system}\nPyTorch version: 2.5.1+cu124\nRuntimeError: CUDA driver version is insufficient for CUDA runtime version"
+    assert f"needs driver {driver} or newer" in ongpu.explain(log).findings[0].summary

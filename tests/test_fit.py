@@ -69,8 +69,8 @@ def test_the_recommended_driver_drives_the_card(capability):
 def test_each_release_runs_under_its_own_driver():
     for release, driver in cuda.DRIVERS.items():
         assert cuda.highest_cuda_of(driver) == release
-        assert numbers(cuda.driver_for(release)) <= numbers(driver)
-    assert cuda.driver_for("14.0") is None
+        assert numbers(cuda.driver_for(release, "Linux")) <= numbers(driver)
+    assert cuda.driver_for("14.0", "Linux") is None
 
 
 @pytest.mark.parametrize(

@@ -225,6 +225,16 @@ def test_poetry_extras_and_optional_groups(write, text):
     assert codes(judged(lock, extras=["gpu"])) == ["ready"]
 
 
+@pytest.mark.parametrize(("machine", "version"), [("x86_64", "2.1.0"), ("aarch64", "2.5.1")])
+def test_a_lock_from_poetry_1_for_another_processor(write, machine, version):
+    packages = "".join(f'[[package]]\nname = "torch"\nversion = "{one}"\nfiles = []\n' for one in ("2.1.0", "2.5.1"))
+    lock = write("poetry.lock", f'{packages}[metadata]\nlock-version = "2.0"\ncontent-hash = "0"\n')
+    for_x86 = """{ version = "2.1.0", markers = "platform_machine == 'x86_64'" }"""
+    for_arm = """{ version = "2.5.1", markers = "platform_machine == 'aarch64'" }"""
+    write("pyproject.toml", f"[tool.poetry.dependencies]\ntorch = [{for_x86}, {for_arm}]\n")
+    assert open_lock(lock).contents(LockPlatform("Linux", machine, "3.11.9"), []).entries["torch"].version == version
+
+
 @pytest.mark.parametrize(
     ("stems", "driver", "expected"),
     [

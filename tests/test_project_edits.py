@@ -206,6 +206,11 @@ def test_poetrys_ranges(theirs, pips):
     assert ranges.from_poetry(theirs) == [SpecifierSet(pips)]
 
 
+@pytest.mark.parametrize(("theirs", "pips"), [("=2.1", "==2.1.*"), (">=2,!=2.1.*", ">=2,!=2.1.*"), ("2.1|2.2", "")])
+def test_condas_ranges(theirs, pips):
+    assert ranges.from_conda(theirs) == SpecifierSet(pips)
+
+
 _CLAUSES = st.sampled_from([f"{sign}{version}" for sign in ("<", "<=", ">", ">=", "==", "!=") for version in ("1", "1.1", "2")] + ["==1.*", "!=1.1.*", "~=1.1"])  # fmt: skip
 _RANGES = st.lists(_CLAUSES, max_size=2).map(lambda clauses: SpecifierSet(",".join(clauses)))
 

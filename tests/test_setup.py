@@ -73,7 +73,7 @@ def test_every_plan_fits_and_no_newer_build_would(name, capability, driver, glib
 @pytest.mark.parametrize("name", NAMES)
 def test_the_catalogue_is_whole(name):
     for row in releases(name):
-        assert row.pythons and cuda.driver_for(row.cuda), row
+        assert row.pythons and cuda.driver_for(row.cuda, row.system), row
         assert row.targets or name == "cupy", row
 
 

@@ -14,6 +14,7 @@ from ongpu.model.words import closest
 
 # Words that people leave out or add freely.
 _FILLER = {"nvidia", "geforce", "tesla", "gpu", "generation", "edition", "laptop", "mobile"}
+UNNAMED = "a card of capability"  # with its number, the name of one that is known by nothing else
 
 
 class CardModel(NamedTuple):
@@ -44,7 +45,7 @@ def by_name(name: str) -> CardModel | None:
     """Return the card that a name most likely means: `4090`, `rtx3080ti`, `Tesla V100-SXM2-16GB`."""
     if explicit := re.fullmatch(r"(?:sm_?)(\d{1,2})(\d)|(\d{1,2})\.(\d)", name.strip().lower()):
         capability = ".".join(str(int(part)) for part in explicit.groups() if part)
-        return CardModel(f"a card of capability {capability}", capability)
+        return CardModel(f"{UNNAMED} {capability}", capability)
     asked = _words(name)
     key = next((word for word in asked if any(map(str.isdigit, word)) and not word.endswith("gb")), None)
     mobile = _is_mobile(name)

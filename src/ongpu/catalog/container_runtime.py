@@ -4,6 +4,7 @@ import operator
 import re
 from typing import NamedTuple
 
+from ongpu.catalog.cards import UNNAMED
 from ongpu.model.versions import numbers
 
 _CONDITION = re.compile(r"(\w+)(=|!=|<=?|>=?)(.+)")
@@ -44,7 +45,7 @@ def lacks_forward_compatibility(card: str) -> bool:
 
 
 def _brands(card: str | None) -> tuple[str | None, ...]:
-    if not card or card.startswith("a card of"):
+    if not card or card.startswith(UNNAMED):
         return (None,)
     return next((brands for words, brands in _BRANDS.items() if re.search(words, card.lower())), _OTHER_BRANDS)
 

@@ -109,7 +109,7 @@ def driver_with(cuda: str) -> str | None:
     return next((driver for release, driver in DRIVERS.items() if numbers(release) >= numbers(cuda)[:2]), None)
 
 
-def driver_for(cuda: str, system: str = "Linux") -> str | None:
+def driver_for(cuda: str, system: str) -> str | None:
     """Return the oldest driver that runs a build for this release: a branch, or Windows' first number in it."""
     branch = driver_with(driver_floor(cuda))
     return _WINDOWS_FLOORS.get(branch or "", branch) if system == "Windows" else branch

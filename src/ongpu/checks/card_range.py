@@ -25,8 +25,8 @@ def fitting_capabilities(snapshot: Snapshot, builds: list[Build]) -> list[str]:
     return [one for one in cards.capabilities() if builds and _runs_on(snapshot, builds, one)]
 
 
-def oldest_driver(builds: list[Build], capabilities: list[str]) -> str | None:
-    floors = [cuda.driver_for(build.cuda) for build in builds if build.cuda]
+def oldest_driver(builds: list[Build], capabilities: list[str], system: str) -> str | None:
+    floors = [cuda.driver_for(build.cuda, system) for build in builds if build.cuda]
     if not any(floors) or not capabilities:
         return None
     generation = cuda.generation(capabilities[0])

@@ -29,7 +29,7 @@ def with_range(diagnosis: Diagnosis, snapshot: Snapshot, image: Image, framework
 
 
 def _oldest_driver(builds: list[Build], image: Image, capabilities: list[str]) -> str | None:
-    floor = oldest_driver(builds, capabilities)
+    floor = oldest_driver(builds, capabilities, "Linux")
     if not floor:
         return None
     for release, driver in cuda.DRIVERS.items():

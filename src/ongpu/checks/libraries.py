@@ -141,7 +141,7 @@ def _damaged(environment: Environment, build: Build, flaw: Flaw) -> LibraryFault
     elif build.version:
         actions.append(Install([environment.pin(build)], [build.distribution]))
     remedy = Remedy("Install it again; a full disk or a cut download does this.", actions=actions)
-    reason = f"{name} {flaw.detail.partition(':')[0]}"
+    reason = f"{name} {flaw.in_brief}"
     return LibraryFault(code, f"{build.label} cannot load", reason, [f"file: {flaw.path} {flaw.detail}"], remedy)
 
 

@@ -4,11 +4,10 @@ from msgspec.structs import replace
 
 from ongpu.catalog.vendors import advice
 from ongpu.frameworks.base import FOR_ROCM
+from ongpu.model.codes import NO_NVIDIA_GPU
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Snapshot, Vendor
 from ongpu.model.words import listed
-
-_NO_NVIDIA_GPU = ("no-gpu", "driver-missing", "container-no-gpu")
 
 
 def for_other_vendor(snapshot: Snapshot, findings: list[Finding]) -> list[Finding]:
@@ -34,7 +33,7 @@ def _advised(finding: Finding, snapshot: Snapshot, remedy: Remedy, has_rocm: boo
     host = snapshot.host
     if finding.code == "cpu-only-build" or (finding.code == "unsupported-platform" and host.system == "Darwin"):
         return replace(finding, remedy=remedy)
-    if finding.code not in _NO_NVIDIA_GPU:
+    if finding.code not in NO_NVIDIA_GPU:
         return finding
     seen = [f"other GPU: {listed(host.other_gpus)}"] if host.other_gpus else []
     if has_rocm:

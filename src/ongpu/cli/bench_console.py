@@ -46,6 +46,8 @@ class BenchConsole:
             click.echo(common.json_bytes(outcome.report.to_dict()))
         else:
             self._show(f"\n{bench_text(outcome.report)}\n")
+        if common.is_for_agent():  # the folder there is gone by the time that anyone reads of it
+            return
         self.notice(f"Saved in {outcome.folder}: {listed(outcome.saved, 9)}")
         if outcome.report.runs and not self._as_json:
             compare = command_line(["ongpu", "compare", outcome.folder.as_posix(), "--published"])

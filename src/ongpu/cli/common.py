@@ -22,6 +22,7 @@ from ongpu.render.text import command_line, report_text
 from ongpu.workflows.kernel import enter_kernel
 from ongpu.workflows.output import write as write
 
+FOR_AGENT = "for the agent"  # the object of the context, on a host
 _Command = Callable[..., None]
 _OTHER_MACHINES = ("names", "host_files", "slurm", "ray")  # the options of `hosts` that select some
 
@@ -188,3 +189,8 @@ def print_report(report: Report, as_json: bool, text: str | None = None, err: bo
 
 def exit_with(report: Report) -> NoReturn:
     sys.exit(1 if report.errors else 0)
+
+
+def is_for_agent() -> bool:
+    """Return whether the command runs on a host, for the user of another machine."""
+    return click.get_current_context().obj is FOR_AGENT

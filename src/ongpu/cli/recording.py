@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from ongpu.cli import common, streams
-from ongpu.model.findings import Finding
+from ongpu.model.findings import Finding, labelled
 from ongpu.model.timeline import Point, RunRecord, RunResult
 from ongpu.render.run import live_line
 from ongpu.render.text import finding_text, plain, report_text
@@ -78,7 +78,7 @@ class Console:
         repeated = [finding for finding in report.findings if self._was_shown(finding)]
         new = [finding for finding in report.findings if finding not in repeated]
         text = report_text(msgspec.structs.replace(report, findings=new))
-        reasons = {line.removeprefix("reason: ") for finding in new for line in finding.evidence}
+        reasons = {reason for finding in new for reason in labelled(finding.evidence, "reason")}
         reminders = [plain(f"As said above: {found.summary}") for found in repeated if found.summary not in reasons]
         return "\n\n".join(filter(None, [text, "\n".join(reminders)]))
 

@@ -209,6 +209,8 @@ class Variables(NamedTuple):
     thread_counts: tuple[str, ...] = ()  # those that set how many CPU threads it starts
     cpu_only: Mapping[str, str] = _NONE
     cap_memory: Callable[[float], Mapping[str, str | None]] = lambda fraction: _NONE  # None unsets one
+    # Those that make a build from source compile for these compute capabilities, such as 8.6.
+    architectures: Callable[[Sequence[str]], Mapping[str, str]] = lambda capabilities: _NONE
 
 
 class Trainer(NamedTuple):

@@ -1,7 +1,7 @@
 """CuPy has one small extension for each CUDA library, and compiles its kernels at run time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ongpu.catalog import libraries
@@ -125,6 +125,11 @@ def _allows_tf32(version: str, has_convolutions: bool, variables: Mapping[str, s
     return variables.get("CUPY_TF32", "0") != "0"
 
 
+def architecture_variables(capabilities: Sequence[str]) -> dict[str, str]:
+    plain = [capability.replace(".", "") for capability in capabilities]
+    return {"CUPY_NVCC_GENERATE_CODE": ";".join(f"arch=compute_{number},code=sm_{number}" for number in plain)}
+
+
 FRAMEWORK = Framework(
     name="cupy",
     title="CuPy",
@@ -140,6 +145,9 @@ FRAMEWORK = Framework(
     check=without_cudnn,
     has_test_kernels=True,
     packaging=Packaging(recipe),
-    variables=Variables(cap_memory=lambda fraction: {"CUPY_GPU_MEMORY_LIMIT": f"{fraction * 100:g}%"}),
+    variables=Variables(
+        cap_memory=lambda fraction: {"CUPY_GPU_MEMORY_LIMIT": f"{fraction * 100:g}%"},
+        architectures=architecture_variables,
+    ),
     trainer=Trainer("arrays", "1.0", workloads=("mlp",), allows_tf32=_allows_tf32),
 )

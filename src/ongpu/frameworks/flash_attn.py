@@ -1,18 +1,19 @@
 """flash-attn is compiled for one release of PyTorch and one C++ ABI. PyPI has only its source."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ongpu.formats.elf import gnu_hash
 from ongpu.formats.errors import DamagedError
 from ongpu.frameworks._torch_extensions import came_along, without_cuda
-from ongpu.frameworks.base import Blueprint, Edition, Framework, Packaging, Part, Site
+from ongpu.frameworks.base import Blueprint, Edition, Framework, Packaging, Part, Site, Variables
 from ongpu.model.actions import Manual, Rebuild
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.fit import capability_of
 from ongpu.model.installed import Distribution
 from ongpu.model.snapshot import Build, Environment, Snapshot
-from ongpu.model.versions import older, short
+from ongpu.model.versions import numbers, older, short
 
 LOWEST_CARD = "8.0"  # of flash-attn 2, whose functions refuse older cards however it is compiled
 # The wheels on its releases page say what they are for, in their version or in the address that pip recorded.
@@ -123,6 +124,12 @@ def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
     return _rebuild(build, f"for this machine and {torch.label}")
 
 
+def architecture_variables(capabilities: Sequence[str]) -> dict[str, str]:
+    """Return its variable with the first capability of each generation. It knows only those, from Ampere on."""
+    generations = [f"{numbers(capability)[0]}0" for capability in capabilities if numbers(capability) >= (8,)]
+    return {"FLASH_ATTN_CUDA_ARCHS": ";".join(dict.fromkeys(generations))} if generations else {}
+
+
 FRAMEWORK = Framework(
     name="flash-attn",
     title="flash-attn",
@@ -135,6 +142,7 @@ FRAMEWORK = Framework(
     ships_kernels=False,
     gpu_build=gpu_build,
     # Unless forced, its setup.py downloads a wheel, which may be the very one that does not load.
+    variables=Variables(architectures=architecture_variables),
     build_variables={"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "FLASH_ATTENTION_SKIP_CUDA_BUILD": "FALSE"},
     has_test_kernels=True,
     has_cpu_kernels=lambda build: False,

@@ -21,6 +21,7 @@ from ongpu.frameworks.base import (
     Part,
     Site,
     Trainer,
+    Variables,
     assigned,
     wheel_floors,
 )
@@ -275,6 +276,7 @@ FRAMEWORK = Framework(
         build_tool=build_tool,
         gcc_of_headers=gcc_of_headers,
     ),
+    variables=Variables(architectures=lambda capabilities: {"TORCH_CUDA_ARCH_LIST": ";".join(capabilities)}),
     trainer=Trainer(
         "torch",
         "1.2",

@@ -262,7 +262,7 @@ def _ptxas_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
             if variable := build.facts.get(f"{name} from"):
                 text = f"Unset {variable}, or set it to the ptxas of {wanted}."
             elif code == "driver-too-old":
-                text = f"Install driver {cuda.driver_for(release)} or newer. Or: {text}"
+                text = f"Install driver {cuda.driver_for(release, snapshot.host.system)} or newer. Or: {text}"
             elif code == "gpu-too-new" and older(build.version, "3.3"):  # its compiler predates the card too
                 text = "Install a newer PyTorch, which brings a newer Triton."
             evidence = [f"uses: {name} {release}, {f'from {variable}' if variable else 'its own'}"]

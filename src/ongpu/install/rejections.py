@@ -168,7 +168,9 @@ def _nearest_first(rows: list[Release], to: Release) -> list[Release]:
 
 def _driver_for(release: Release, platform: Platform) -> str | None:
     needs_ptx = any(fit(release.needs, offer._replace(cuda="99.0")) == "ptx" for offer in platform.offers)
-    return cuda.driver_with(release.ptx_cuda or release.cuda) if needs_ptx else cuda.driver_for(release.cuda)
+    if needs_ptx:
+        return cuda.driver_with(release.ptx_cuda or release.cuda)
+    return cuda.driver_for(release.cuda, platform.system)
 
 
 def _lowest(release: Release) -> str:

@@ -17,6 +17,7 @@ from ongpu.frameworks.base import Edition, Framework
 from ongpu.install.indexes import is_own_address
 from ongpu.install.manifests.lines import CUDA, LEFT_OUT, PYTHON
 from ongpu.model.errors import InputError
+from ongpu.model.locks import BUILD_LABEL
 from ongpu.model.markers import marker_facts
 from ongpu.model.paths import is_windows_path
 
@@ -213,7 +214,7 @@ def _index_label(framework: Framework, url: str) -> str | None:
     if not index:
         return None
     top = re.escape(index.url.rpartition("/")[2])
-    match = re.search(rf"/{top}/(cpu|xpu|cu\d+|rocm[\d.]+)(/{framework.name})?/*$", url)
+    match = re.search(rf"/{top}/({BUILD_LABEL})(/{framework.name})?/*$", url)
     return match[1] if match else None
 
 

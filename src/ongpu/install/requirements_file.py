@@ -14,6 +14,7 @@ from ongpu.install.manifests.lines import CUDA, LEFT_OUT, PYTHON, option
 from ongpu.model.errors import InputError
 
 LARGEST_FILE = 4 << 20
+INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 _SHORT_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-f": "--find-links", "-i": "--index-url"}
 _WITH_VALUE = (
     *_SHORT_OPTIONS.values(), "--extra-index-url", "--trusted-host", "--no-binary", "--only-binary", "--use-feature",

@@ -21,11 +21,10 @@ from ongpu.model.findings import Finding, Remedy
 from ongpu.model.fit import fit
 from ongpu.model.snapshot import Host
 from ongpu.model.systems import conventions_of
-from ongpu.model.versions import numbers, short
+from ongpu.model.versions import PYTHONS, numbers, short
 from ongpu.model.words import listed
 
 OWN_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
-_PYTHONS = [f"3.{minor}" for minor in range(5, 16)]
 
 
 class SetupPlan(NamedTuple):
@@ -63,7 +62,7 @@ def accepts_python(request: Request, python: str) -> bool:
 
 def python_at_hand(request: Request) -> str:
     """Return ongpu's own Python if the project accepts it, else the nearest one that it does."""
-    accepted = [python for python in [OWN_PYTHON, *_PYTHONS] if accepts_python(request, python)]
+    accepted = [python for python in [OWN_PYTHON, *PYTHONS] if accepts_python(request, python)]
     if not accepted:
         raise InputError(f"no version of Python matches `{request.pythons}`")
     return min(accepted, key=lambda python: abs(numbers(python)[1] - numbers(OWN_PYTHON)[1]))
@@ -91,7 +90,7 @@ def _builds(request: Request, name: str, specifier: SpecifierSet, newer: Sequenc
     if name in request.indexed:  # there, every build has a label
         rows = [replace(row, index=index_label(row.cuda)) for row in rows]
     if request.pythons:
-        accepted = {python for python in _PYTHONS if accepts_python(request, python)}
+        accepted = {python for python in PYTHONS if accepts_python(request, python)}
         rows = [replace(row, pythons=[python for python in row.pythons if python in accepted]) for row in rows]
     return [row for row in rows if row.pythons]
 

@@ -9,9 +9,9 @@ from ongpu.locks import wheels
 from ongpu.locks.base import LockFile
 from ongpu.model.errors import InputError
 from ongpu.model.locks import LockPlatform
-from ongpu.model.versions import numbers, short
+from ongpu.model.versions import PYTHONS, numbers, short
 
-_PYTHONS = ("2.7", *(f"3.{minor}" for minor in range(5, 17)))
+_PYTHONS = ("2.7", *PYTHONS)
 _USUAL = (("Linux", "x86_64"), ("Linux", "aarch64"), ("Windows", "x86_64"))
 _LATE_PATCH = 99  # stands for the newest release of a series, which is what gets installed
 

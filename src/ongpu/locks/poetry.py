@@ -54,7 +54,8 @@ class PoetryLock(LockFile):
         from ongpu.install.projects.poetry_lock import needed_packages
 
         manifest = {"tool": {"poetry": {"group": self._declared(chosen)}}}
-        found = needed_packages(manifest, self._packages, scope_for(platform.python, system=platform.system))
+        scope = scope_for(platform.python, system=platform.system, machine=platform.machine)
+        found = needed_packages(manifest, self._packages, scope)
         for package in self._packages:
             locked = found.get(("wheel", normal(package["name"])))
             address = package.get("source", {}).get("url")

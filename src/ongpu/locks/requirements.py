@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ongpu.frameworks import framework_of, host_of_companion
-from ongpu.install.requirements_file import constraint_lines, lines_of
+from ongpu.install.requirements_file import INDEX_OPTIONS, constraint_lines, lines_of
 from ongpu.locks.base import FORMATS, LockFile
 from ongpu.locks.markers import holds
 from ongpu.model.errors import InputError
@@ -16,7 +16,6 @@ from ongpu.model.names import normal
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==(\d[\w.+!]*)")  # most lines, which then need no slow parser
 _MADE_FOR = re.compile(r"^#.*(?:pip-compile with Python|--python-version)[ =](\d\.\d+)", re.MULTILINE | re.IGNORECASE)
-_INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 # Such a page has all the builds, and which of them wins is not what anyone means.
 _ALL_BUILDS = re.compile(r"/whl/?$|/whl/torch_stable\.html")
 _Line = tuple[LockEntry, str]  # with its marker
@@ -31,7 +30,7 @@ class RequirementsLock(LockFile):
         self.stated_python = made_for[1] if made_for else None
         # With hashes, pip installs nothing that the file leaves out.
         self.lists_everything = any(" --hash" in line for line, _ in lines)
-        options = [line.partition(" ")[::2] for line, _ in lines if line.startswith(_INDEX_OPTIONS)]
+        options = [line.partition(" ")[::2] for line, _ in lines if line.startswith(INDEX_OPTIONS)]
         self._indexes = [(option, address) for option, address in options if label_in(address)]
         self._has_all_builds = any(_ALL_BUILDS.search(address) for _, address in options)
         self._is_only_index = len(options) == 1 and options[0][0] == "--index-url"

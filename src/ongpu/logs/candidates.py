@@ -6,8 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from ongpu.catalog.cuda import driver_for
+from ongpu.catalog.cuda import driver_with
 from ongpu.checks.judge import judge
+from ongpu.frameworks import FRAMEWORKS
 from ongpu.logs.cause import Cause
 from ongpu.logs.facts import LogFacts
 from ongpu.logs.reader import Reader
@@ -87,7 +88,7 @@ def _likeliest(cause: Cause, facts: LogFacts, reader: Reader) -> list[Code]:
         first.append("gpu-hidden")
     if {"container", "Kubernetes"} & set(reader.places) or ("container_paths" in facts and reader.system != "Windows"):
         first.append("container-no-gpu")
-    if reader.framework == "tensorflow" and reader.system == "Windows" and not older(facts.get("tensorflow"), "2.11"):
+    if reader.framework and reader.system == "Windows" and _has_left_windows(reader.framework, facts):
         first.append("unsupported-platform")
     usual = _USUAL.get(reader.framework, _USUAL[None]) if reader.uses_python else _WITHOUT_PYTHON
     if cause.signature and cause.signature.last_resort:
@@ -103,6 +104,12 @@ def _likeliest(cause: Cause, facts: LogFacts, reader: Reader) -> list[Code]:
     return [code for code in dict.fromkeys(ordered) if _is_allowed(code, facts)][:_MOST]
 
 
+def _has_left_windows(framework: str, facts: LogFacts) -> bool:
+    """Return whether the log's release, or else the newest, is past the last one with a GPU build for Windows."""
+    last, version = FRAMEWORKS[framework].packaging.last_for_windows, facts.get(framework)
+    return bool(last) and (not version or older(last, version))
+
+
 def _is_allowed(code: Code, facts: LogFacts) -> bool:
     release = facts.needs.cuda
     if code == "no-gpu":
@@ -114,7 +121,7 @@ def _is_allowed(code: Code, facts: LogFacts) -> bool:
     if code == "driver-too-old" and release and facts.offer.cuda:
         return older(facts.offer.cuda, driver_floor(release))
     if code == "driver-too-old" and "driver" in facts:
-        return older(facts.get("driver"), driver_for("13.0"))
+        return older(facts.get("driver"), driver_with("13.0"))
     return True
 
 

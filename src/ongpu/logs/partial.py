@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from ongpu.catalog import cards
 from ongpu.locks.environment import environment_of
 from ongpu.locks.forecasts import locked_builds
 from ongpu.logs.facts import LABELLED, WITHOUT_CUDA, LogFacts
@@ -24,8 +25,8 @@ def partial_snapshot(facts: LogFacts, reader: Reader) -> Snapshot:
     )
     capability = facts.get("capability")
     named = facts.get("card") if facts.get("named_capability") in (None, capability) else None
-    cards = [Card(named or f"a card of capability {capability}", capability)] if capability else []
-    driver = Driver(facts.get("driver"), short(facts.get("ceiling") or "") or None, cards=cards, assumed=True)
+    known = [Card(named or f"{cards.UNNAMED} {capability}", capability)] if capability else []
+    driver = Driver(facts.get("driver"), short(facts.get("ceiling") or "") or None, cards=known, assumed=True)
     return Snapshot(VERSION, host, driver, _environment(facts, reader, host))
 
 

@@ -40,7 +40,7 @@ class Reader(NamedTuple):
 
 
 def reader_of(facts: LogFacts) -> Reader:
-    system, machine = _system(facts), facts.machine
+    system, machine = system_of(facts), facts.machine
     application = next((row for name, row in applications().items() if name in facts), None)
     python, portable = _interpreter(facts, system)
     versions = (_PYTHON_VERSION.search(hit.text) for hit in facts.lines_of("python"))
@@ -68,7 +68,7 @@ def for_lines(reader: Reader, hits: list[Hit]) -> Reader:
     return reader._replace(framework=next((name for name in FRAMEWORKS if name in text), reader.framework))
 
 
-def _system(facts: LogFacts) -> str | None:
+def system_of(facts: LogFacts) -> str | None:
     """Return the system that the log names, else the one that most of its lines point to."""
     if facts.machine:
         return facts.machine.host.system

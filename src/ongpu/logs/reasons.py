@@ -6,6 +6,7 @@ from ongpu.catalog import cuda
 from ongpu.logs.catalogue import SYMPTOM
 from ongpu.logs.cause import Cause
 from ongpu.logs.facts import LogFacts, complete
+from ongpu.logs.reader import system_of
 from ongpu.model.codes import Code
 from ongpu.model.findings import Remedy
 from ongpu.model.fit import RUNS, Needs, Offer, capability_of, fit
@@ -18,7 +19,8 @@ def driver(cause: Cause, facts: LogFacts) -> list[Cause]:
     highest_cuda = said.get("ceiling") or facts.offer.cuda
     # An image's requirement, and PTX, ask for that very release; a library asks only for its major.
     exact = "cuda" in said or any(hit.name == "too-old-for-ptx" for hit in cause.hits)
-    wanted = release and (cuda.driver_with(release) if exact else cuda.driver_for(release))
+    system = system_of(facts) or "Linux"
+    wanted = release and (cuda.driver_with(release) if exact else cuda.driver_for(release, system))
     if wanted and version and not older(version, wanted):
         wanted = None
     details = []

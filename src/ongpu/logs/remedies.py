@@ -162,14 +162,14 @@ def _unfit_framework(cause: Cause, facts: LogFacts, reader: Reader) -> str | Non
 
 def _applications(cause: Cause, reader: Reader) -> str:
     code = _likeliest_code(cause)
-    if not reader.application or not code or "`--" in cause.remedy.text:  # which then names the options itself
+    if not reader.application or not code or (cause.signature and cause.signature.own_remedy):
         return ""
     return reader.application.remedies.get(code, "")
 
 
 def _with_our_toolchain(cause: Cause, facts: LogFacts) -> str:
     lacks_toolkit = cause.code == "toolkit-missing" or cause.unfit == "toolkit"
-    if not lacks_toolkit or "building" not in facts or facts.machine or "ongpu build" in cause.remedy.text:
+    if not lacks_toolkit or "building" not in facts or facts.machine:
         return ""
     return "Or put `ongpu build --` before the install command, which gives it a toolkit that fits."
 

@@ -57,10 +57,11 @@ Code = Literal[
 ]
 
 NO_KERNELS = {"gpu-too-old", "gpu-too-new", "arch-mismatch"}
+NO_NVIDIA_GPU = {"no-gpu", "driver-missing", "container-no-gpu"}
 _RELATED = (
     {"cuda-library-missing", "cuda-version-mismatch", "cudnn-missing", "cudnn-version-mismatch"},
     NO_KERNELS,
-    {"no-gpu", "driver-missing", "container-no-gpu"},
+    NO_NVIDIA_GPU,
 )
 
 

@@ -113,6 +113,11 @@ def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def labelled(lines: Iterable[str], label: str) -> list[str]:
+    """Return the texts of those lines of `context` or of `evidence` that have this label."""
+    return [text for own, _, text in (line.partition(": ") for line in lines) if own == label]
+
+
 def without_label(lines: Iterable[str], label: str) -> list[str]:
     """Return the lines of `context` or of `evidence` that have another label."""
     return [line for line in lines if line.partition(": ")[0] != label]

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ongpu.model.names import normal
 
 # How the indexes of frameworks name a kind of build, in a folder or after the `+` of a version.
-_LABEL = r"cu\d{2,3}|cpu|rocm[\d.]*|xpu"
+BUILD_LABEL = r"cu\d{2,3}|cpu|rocm[\d.]*|xpu"
 
 
 class LockEntry(NamedTuple):
@@ -90,7 +90,7 @@ class Forecast(NamedTuple):
 
 def label_in(address: str) -> str:
     """Return the kind of build that an index's address names, or ""."""
-    folders = re.findall(rf"/({_LABEL})(?=/|$)", address.partition("://")[2].partition("?")[0])
+    folders = re.findall(rf"/({BUILD_LABEL})(?=/|$)", address.partition("://")[2].partition("?")[0])
     return folders[-1] if folders else ""
 
 

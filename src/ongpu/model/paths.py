@@ -5,6 +5,7 @@ import posixpath
 import re
 
 _WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")  # a drive, a share, or the home folder of a shared snapshot
+_PYTHON = re.compile(r"python[\d.]*t?|(?i:pythonw?[\d.]*[tw]?\.exe)")
 
 
 def is_windows_path(path: str) -> bool:
@@ -35,3 +36,8 @@ def is_inside(path: str, folder: str) -> bool:
 def with_slashes(path: str) -> str:
     """Return the path with `/` between its parts, for a look at those."""
     return path.replace("\\", "/") if is_windows_path(path) else path
+
+
+def is_python(program: str) -> bool:
+    """Return whether a program's name is that of a Python, such as python3.13t or Windows' pythonw.exe."""
+    return _PYTHON.fullmatch(ntpath.basename(program)) is not None

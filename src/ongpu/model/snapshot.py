@@ -132,8 +132,12 @@ class Flaw(Facts, frozen=True):
 
     kind: Literal["damaged", "unreadable", "symbol", "symbol-version"]
     path: str
-    detail: str
+    detail: str  # for damage, any particulars follow a colon
     provider: str | None = None  # the file that should have had the symbol
+
+    @property
+    def in_brief(self) -> str:
+        return self.detail.partition(":")[0]
 
 
 class Binary(Facts, frozen=True):

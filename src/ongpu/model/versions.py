@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+PYTHONS = tuple(f"3.{minor}" for minor in range(5, 17))  # the series that a plan or a lock may be for
 _NUMBERS = re.compile(r"\d{1,9}(?:\.\d{1,9})*")
 
 

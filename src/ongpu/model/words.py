@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+_SPARKLINE_WIDTH = 32
+
 
 def listed(items: Iterable[str], most: int = 3) -> str:
     """Return `a`, `a and b`, or `a, b and 4 more`; repeats are dropped."""
@@ -61,10 +63,10 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.2%}"
 
 
-def sparkline(levels: list[tuple[float, float | None]], top: float, width: int = 32) -> str:
+def sparkline(levels: list[tuple[float, float | None]], top: float) -> str:
     """Return bars for pairs of a duration and a level. The lowest bar is none at all, and a dot is unknown."""
     total, at = sum(length for length, _ in levels) or 1, 0.0
-    width = min(width, len(levels))
+    width = min(_SPARKLINE_WIDTH, len(levels))
     cells: list[list[float]] = [[] for _ in range(width)]
     for length, level in levels:
         for cell in cells[int(at / total * width) : int((at + length) / total * width + 0.999)]:

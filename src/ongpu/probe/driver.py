@@ -12,6 +12,7 @@ from ongpu.catalog.libraries import suffix
 from ongpu.model.errors import InputError
 from ongpu.model.snapshot import Answer, Card, Driver, Health
 from ongpu.model.systems import SYSTEMS
+from ongpu.model.time_limits import seconds_in
 from ongpu.targets import Result, Target, this_machine
 from ongpu.targets.paths import basename
 
@@ -71,10 +72,7 @@ def _driver_on_ec2(listed: list[Card]) -> str | None:
 
 
 def _limit(target: Target) -> float:
-    text = target.variables.get("ONGPU_DRIVER_TIMEOUT") or str(LIMIT)
-    if not re.fullmatch(r"\d{1,4}(\.\d+)?", text):
-        raise InputError(f"ONGPU_DRIVER_TIMEOUT is `{text}`, not a number of seconds")
-    return float(text)
+    return seconds_in(target.variables, "ONGPU_DRIVER_TIMEOUT", LIMIT)
 
 
 def _join(target: Target, libcuda: Result, nvml: Result) -> Driver:

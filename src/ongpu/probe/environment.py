@@ -120,7 +120,7 @@ def _with_source(site: Site, build: Build) -> Build:
     return replace(build, source=source_of(site, distribution)) if distribution else build
 
 
-def _bears_on_gpu(distribution: str) -> bool:
+def _belongs_in_snapshot(distribution: str) -> bool:
     if distribution.startswith("nvidia-") or distribution in ("cuda-toolkit", "numpy") or GPU_NAME.search(distribution):
         return True
     return any(framework.is_affected_by(distribution) for framework in KNOWN.values())
@@ -128,7 +128,7 @@ def _bears_on_gpu(distribution: str) -> bool:
 
 def _packages(site: Site, builds: list[Build], without_cuda: list[str]) -> list[Package]:
     """Return only the packages that bear on the GPU, since a snapshot gets shared."""
-    names = {found.name for found in site.distributions if _bears_on_gpu(found.name)}
+    names = {found.name for found in site.distributions if _belongs_in_snapshot(found.name)}
     names |= {build.distribution for build in builds} | set(without_cuda)
     whole = {name for name in names if wheel_stem(name) or any(one.includes(name) for one in KNOWN.values())}
     whole |= {build.distribution for build in builds}

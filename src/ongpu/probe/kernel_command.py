@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ongpu.model.paths import is_python
 from ongpu.probe.prefixes import python_in
 from ongpu.probe.projects import conda
 from ongpu.probe.runners import CONDAS, RUNNERS, runner_python
@@ -18,10 +19,6 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?([-+])([^{}]*(?:\{\w+\}[^{}]*)?))?\}")
 _LONGEST_SCRIPT = 1 << 16
 _MOST_SCRIPTS = 16
-
-
-def is_python(program: str) -> bool:
-    return re.fullmatch(r"python[\d.]*t?(\.exe)?", basename(program)) is not None
 
 
 class KernelStart:

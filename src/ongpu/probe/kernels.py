@@ -13,9 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from ongpu.model.errors import InputError
+from ongpu.model.paths import is_python
 from ongpu.model.projects import KernelPython
 from ongpu.model.words import listed
-from ongpu.probe.kernel_command import KernelStart, is_python
+from ongpu.probe.kernel_command import KernelStart
 from ongpu.probe.prefixes import python_in
 from ongpu.probe.projects import nearest_project
 from ongpu.probe.projects.settings import user_folder

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ongpu.model.errors import InputError
+from ongpu.model.paths import is_python
 from ongpu.probe.interpreter import Interpreter
-from ongpu.probe.kernel_command import is_python
 from ongpu.probe.prefixes import prefix_of, same_folder
 from ongpu.targets import Target
 

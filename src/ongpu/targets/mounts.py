@@ -11,7 +11,7 @@ import time
 from typing import NamedTuple
 
 from ongpu.child import OWN_PYTHON, WORKERS, Child
-from ongpu.model.errors import InputError
+from ongpu.model.time_limits import seconds_in
 from ongpu.targets.base import DeadMountError
 from ongpu.targets.disk import Operation
 
@@ -34,7 +34,7 @@ class _Place(NamedTuple):
 
 def mount_guard() -> "MountGuard | None":
     """Return a guard for the mounts as they are now. With only local disks, none is needed."""
-    mounts, limit = _mounts(), _limit()
+    mounts, limit = _mounts(), seconds_in(os.environ, "ONGPU_MOUNT_TIMEOUT", LIMIT)
     return MountGuard(mounts, limit) if any(mounts.values()) else None
 
 
@@ -141,10 +141,3 @@ def _kernel_table(name: str) -> list[str]:
             return [os.fsdecode(line.rstrip(b"\n")) for line in file]
     except OSError:
         return []
-
-
-def _limit() -> float:
-    text = os.environ.get("ONGPU_MOUNT_TIMEOUT") or str(LIMIT)
-    if not re.fullmatch(r"\d{1,4}(\.\d+)?", text) or not float(text):
-        raise InputError(f"ONGPU_MOUNT_TIMEOUT is `{text}`, not a number of seconds above 0")
-    return float(text)

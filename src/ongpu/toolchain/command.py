@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ongpu.files import read
 from ongpu.model.names import normal
+from ongpu.model.paths import is_python
 
 # As in NAME[EXTRA]==1.0, or NAME-1.0.tar.gz.
 _NAME_AND_VERSION = re.compile(r"([A-Za-z]\w*(?:-[A-Za-z]\w*)*)(?:\[[^]]*\])?(?:(?: *[=<]=+ *|-)(\d[\d.]*))?")
@@ -17,7 +18,7 @@ def interpreter_of(command: Sequence[str]) -> str | None:
     """Return the Python that a command names by its path, if any."""
     folder, program = os.path.split(command[0])
     program = program.removesuffix(".exe")
-    if folder and re.fullmatch(r"python[\d.]*", program):
+    if folder and is_python(command[0]):
         return command[0]
     if folder and re.fullmatch(r"pip[\d.]*", program):
         if os.path.basename(folder) == "Scripts":  # on Windows, only a venv has its Python beside pip

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ongpu.frameworks import KNOWN
 from ongpu.model.fit import best_target
-from ongpu.model.versions import numbers
 from ongpu.toolchain.plan import Toolchain
 
 COMPILER_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDACXX", "CUDAHOSTCXX", "CC", "CXX")
 _JOB_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
+_ANY_CAPABILITY = "8.0"  # for which each package has its variable
 _OFF = ("0", "off", "no", "false")
 
 
@@ -51,16 +52,9 @@ def _architectures(capabilities: list[str]) -> dict[str, str]:
     plain = [capability.replace(".", "") for capability in capabilities]
     if not plain:
         return {}
-    variables = {
-        "TORCH_CUDA_ARCH_LIST": ";".join(capabilities),
-        "CUDAARCHS": ";".join(plain),
-        "TCNN_CUDA_ARCHITECTURES": ";".join(plain),
-        "CUPY_NVCC_GENERATE_CODE": ";".join(f"arch=compute_{number},code=sm_{number}" for number in plain),
-    }
-    # FlashAttention knows only the first of each generation, from Ampere on.
-    generations = [f"{numbers(capability)[0]}0" for capability in capabilities if numbers(capability) >= (8,)]
-    if generations:
-        variables["FLASH_ATTN_CUDA_ARCHS"] = ";".join(dict.fromkeys(generations))
+    variables = dict.fromkeys(("CUDAARCHS", "TCNN_CUDA_ARCHITECTURES"), ";".join(plain))
+    for module in KNOWN.values():
+        variables |= module.variables.architectures(capabilities)
     return variables
 
 
@@ -88,7 +82,7 @@ def _joined(*folders: str | None) -> str:
 
 def _doubts(toolchain: Toolchain, jobs: int, own: Mapping[str, str], user: Mapping[str, str]) -> dict[str, str]:
     doubts = {}
-    for name in ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FLASH_ATTN_CUDA_ARCHS"):
+    for name in _architectures([_ANY_CAPABILITY]):
         if why := _architecture_doubt(toolchain, user.get(name, "")):
             doubts[name] = why
     for name in _JOB_VARIABLES:

@@ -47,10 +47,6 @@ def benchmark_hosts(options: BenchOptions, selection: Selection, observer: Fleet
             require_unused(folder)
 
         def measure(node: Node, limit: float, say: Say) -> HostAnswer:
-            def pass_on(line: str) -> None:
-                if not line.startswith("Saved in "):  # its folder there is gone by now
-                    say(line)
-
             def keep(report: Report, files: Mapping[str, bytes] | None = None) -> None:
                 measured[node.host] = _save(report, files or {}, folders[node.host])
 
@@ -58,7 +54,7 @@ def benchmark_hosts(options: BenchOptions, selection: Selection, observer: Fleet
             if options.label and several:
                 label += f" {node.host}"
             own = dataclasses.replace(task, arguments=[*task.arguments, f"--label={label}"], keep_draft=keep)
-            answer = own(node, limit, pass_on)
+            answer = own(node, limit, say)
             if answer.code is not None:
                 keep(answer.report, answer.files)
             return answer._replace(files={})

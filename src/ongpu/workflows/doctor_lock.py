@@ -90,10 +90,11 @@ def _range_lines(snapshot: Snapshot, framework: str | None) -> list[str]:
     known = [build for build in builds if deciding_binaries(build)]
     if not known:
         needs = [build.cuda for build in builds if build.cuda]
-        floor = oldest_driver(builds, fitting_capabilities(snapshot, builds))
+        floor = oldest_driver(builds, fitting_capabilities(snapshot, builds), snapshot.host.system)
         return [f"Range: driver {floor} or newer, for CUDA {listed(needs)}; its cards are not known"] if floor else []
     capabilities = fitting_capabilities(snapshot, builds)
-    line = f"Range: {range_text(builds, capabilities, oldest_driver(builds, capabilities))}"
+    driver = oldest_driver(builds, capabilities, snapshot.host.system)
+    line = f"Range: {range_text(builds, capabilities, driver)}"
     return [line if known == builds else f"{line}, by the kernels of {listed(build.title for build in known)} alone"]
 
 

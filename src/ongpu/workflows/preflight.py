@@ -12,6 +12,7 @@ from ongpu.checks.health import health_findings
 from ongpu.checks.machine import machine_findings
 from ongpu.diagnosis import diagnose
 from ongpu.model.findings import Finding
+from ongpu.model.paths import is_python
 from ongpu.model.snapshot import Snapshot
 from ongpu.probe.machine import machine_for, take_snapshot
 from ongpu.probe.runners import runner_python
@@ -60,7 +61,7 @@ def _interpreter_of(command: list[str]) -> str | None:
         if managed := runner_python(machine, words):
             return str(managed)
         path = _program(machine, words[0])
-        if not path or _is_python(path):
+        if not path or is_python(path):
             return path
         if path.lower().endswith(".exe"):
             return _python_of_launcher(machine, path)
@@ -69,7 +70,7 @@ def _interpreter_of(command: list[str]) -> str | None:
                 first = file.readline(512).decode(errors="replace")
         except OSError:
             return None
-        named = next(filter(_is_python, first[2:].split()), None) if first.startswith("#!") else None
+        named = next(filter(is_python, first[2:].split()), None) if first.startswith("#!") else None
         return named and _program(machine, named)
 
 
@@ -88,7 +89,7 @@ def _script_folder(command: list[str]) -> Path | None:
     for position, word in enumerate(command):
         if word in ("-I", "-P"):
             return None
-        if word in ("-m", "-c") and position and _is_python(command[position - 1]):
+        if word in ("-m", "-c") and position and is_python(command[position - 1]):
             return Path()
         if word.endswith(".py"):
             return Path(os.path.realpath(word)).parent
@@ -106,7 +107,3 @@ def _assignments(command: list[str]) -> dict[str, str]:
     """Return the variables that a leading `env` sets."""
     words = takewhile(lambda word: re.match(r"\w+=", word), command[1:] if command[0] == "env" else [])
     return dict(word.partition("=")[::2] for word in words)
-
-
-def _is_python(path: str) -> bool:
-    return re.fullmatch(r"python[\d.]*|(?i:python[\d.]*w?\.exe)", os.path.basename(path)) is not None

@@ -14,7 +14,7 @@ from ongpu.install.apply import apply
 from ongpu.install.create import Installation
 from ongpu.install.journal import locked
 from ongpu.install.planner import Change
-from ongpu.install.requirements_file import constraint_file
+from ongpu.install.requirements_file import INDEX_OPTIONS, constraint_file
 from ongpu.install.resolution import resolve
 from ongpu.install.setup_plan import SetupPlan, not_followed
 from ongpu.install.summary import change_steps
@@ -32,7 +32,6 @@ from ongpu.workflows.consent import Consent, Question, proposal_for, require
 from ongpu.workflows.installing import REBOOT, driver_steps, install_driver
 from ongpu.workflows.setup_planning import SetupOptions, plan_setup, stopped_by, sync_warnings
 
-_INDEX_OPTIONS = ("--index-url ", "--extra-index-url ", "--find-links ")
 _VERIFY_LIMIT = 1800  # a first start from PTX can take this long
 
 
@@ -130,7 +129,7 @@ def _compile(
     plan: SetupPlan, python: Path, options: SetupOptions, progress: Callable[[str], None], consent: Consent
 ) -> list[Finding]:
     """Compile the libraries that have no wheel for the GPU. Return why one could not be, or nothing."""
-    indexes = [word for line in plan.parts.wheels if line.startswith(_INDEX_OPTIONS) for word in line.split(" ", 1)]
+    indexes = [word for line in plan.parts.wheels if line.startswith(INDEX_OPTIONS) for word in line.split(" ", 1)]
     for line in plan.compiled:
         name = required_name(line)
         command = [str(python), "-m", "pip", "install", *indexes, f"--no-binary={name}", line]

@@ -10,12 +10,13 @@ from ongpu.install.projects import conda_specs, documents, standard
 from ongpu.install.projects.pins import Dependency, ProjectFix, public_url
 from ongpu.install.projects.yaml_lists import YamlText, quoted
 from ongpu.model.errors import InstallError
+from ongpu.model.locks import BUILD_LABEL
 from ongpu.model.projects import Project
 
 _CONDA, _PIP = ("dependencies",), ("dependencies", "pip")
 _INCLUDE = re.compile(r"(?:-r|--requirement|-c|--constraint)[ =]*(?:file:)?(.+)")
 _INDEX = re.compile(r"(?:-i|--index-url|--extra-index-url|-f|--find-links)[ =]*(\S+)")
-_LABELLED = re.compile(r"/(cpu|cu\d+|rocm[\d.]+)(/|$)")  # a folder for one kind of build, on anyone's index
+_LABELLED = re.compile(rf"/({BUILD_LABEL})(/|$)")  # a folder for one kind of build, on anyone's index
 
 
 def edit(project: Project, fix: ProjectFix) -> dict[Path, str]:

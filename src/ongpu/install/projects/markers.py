@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName, default_environment
 
+from ongpu.model.markers import marker_facts
 from ongpu.model.versions import numbers, short
 
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _MACOS = {"sys_platform": "darwin", "platform_system": "Darwin"}
-_WINDOWS = {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt", "platform_machine": "AMD64"}
 _OTHER_PROCESSORS = {"x86_64": "aarch64", "AMD64": "ARM64"}
 
 
@@ -31,12 +30,23 @@ class MarkerScope(NamedTuple):
 
 
 def scope_for(
-    python: str, one_processor: bool = False, oldest_python: str | None = None, system: str = "Linux"
+    python: str,
+    one_processor: bool = False,
+    oldest_python: str | None = None,
+    system: str = "Linux",
+    machine: str | None = None,
 ) -> MarkerScope:
-    """Return a system; if asked, only with this processor, or only from a version of Python on."""
-    own, other = (_WINDOWS, _LINUX | {"platform_machine": "x86_64"}) if system == "Windows" else (_LINUX, _WINDOWS)
-    values = {**{key: str(value) for key, value in default_environment().items()}, **own, **_python_values(python)}
-    here, elsewhere = [f"sys_platform == '{own['sys_platform']}'"], [f"sys_platform != '{own['sys_platform']}'"]
+    """Return a system; if asked, only with its processor, or only from a version of Python on.
+
+    Without a `machine`, Linux has the processor that ongpu runs on.
+    """
+    values = {key: str(value) for key, value in default_environment().items()}
+    if system == "Windows":
+        values |= marker_facts("Windows", machine or "x86_64", python)
+    else:
+        values |= marker_facts("Linux", machine or values["platform_machine"], python)
+    here, elsewhere = [f"sys_platform == '{values['sys_platform']}'"], [f"sys_platform != '{values['sys_platform']}'"]
+    other = marker_facts("Linux" if system == "Windows" else "Windows", "x86_64", python)
     others = [_MACOS, _MACOS | {"platform_machine": "arm64"}, other]
     if one_processor:
         processor = values["platform_machine"]

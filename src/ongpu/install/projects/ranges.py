@@ -42,6 +42,8 @@ def from_conda(constraint: str) -> SpecifierSet:
     for operator, version in _CLAUSE.findall(versions):
         if operator == "=" or (version.endswith("*") and operator in ("", "==")):
             clauses.append(f"=={version.rstrip('.*')}.*")
+        elif operator == "!=" and version.endswith("*"):
+            clauses.append(f"!={version.rstrip('.*')}.*")
         else:
             clauses.append(f"{operator or '=='}{version.rstrip('.*')}")
     return _joined(clauses)

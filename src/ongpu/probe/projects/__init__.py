@@ -27,9 +27,9 @@ def project_at(target: Target, folder: Path) -> Project | None:
     return next(iter(projects_in(target, folder)), None)
 
 
-def nearest_project(target: Target, start: Path | None = None) -> Project | None:
-    """Return the project in or above a folder, by default the working folder."""
-    for folder in upwards(target, start):
+def nearest_project(target: Target) -> Project | None:
+    """Return the project in or above the working folder."""
+    for folder in upwards(target):
         if project := project_at(target, folder):
             return project
         if _has_own_venv(target, folder):
