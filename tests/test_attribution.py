@@ -80,9 +80,11 @@ def test_work_on_the_second_card_while_another_job_has_the_first(machine):
 def test_a_job_on_a_mig_slice_has_that_slices_memory(machine, holder, variables):
     machine.gpu("A100|0|0|0|1").card(slices=3, slice_mib=9856, slice_used=12).set(**variables)
     neighbour = f"{OTHER}:9000:0:C:1"
-    done, report = guarded(machine, f"0 9036 1 {neighbour}", f"0 9936 1 {neighbour} {holder}:900:0:C:2", seconds=1.8)
+    before, working = f"0 9036 1 {neighbour}", f"0 9936 1 {neighbour} {holder}:900:0:C:2"
+    done, report = run(machine, "", player(machine, f"0.6 {before}", f"1.2 {working}", before=before))
     (card,) = report["run"]["cards"]
     assert (card["memory_mib"], card["peak_mib"], card["job_peak_mib"], card["others"]) == (9856, 912, 900, [])
+    assert max(point["cards"][0].get("used_mib") or 0 for point in report["run"]["timeline"]) == 912
     assert (done.returncode, report["verdict"]) == (0, "unknown"), "MIG tells no utilisation"
 
 

@@ -85,7 +85,10 @@ class Sampler:
         for number, reading in enumerate(readings):
             before = self._before[number] if self._before else None
             if reading.slices and pids is not None:
-                self._slices[number] |= held_slices(reading, pids)
+                held = held_slices(reading, pids)
+                if held and not self._slices[number]:  # until now, the neighbours' slices may have been counted
+                    self.tally.forget_memory(number)
+                self._slices[number] |= held
             readings[number] = reading = self._narrowed(number, reading)
             share = job_share(reading, before and self._narrowed(number, before), pids, psutil.pid_exists)
             shares.append(share)

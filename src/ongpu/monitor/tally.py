@@ -88,6 +88,14 @@ class Tally:
         self.record.paused_seconds += point.duration
         self._keep(point)
 
+    def forget_memory(self, number: int) -> None:
+        """Drop what has been counted of the memory in use on one card."""
+        total = self.record.cards[number]
+        total.peak_mib, total.others = None, []
+        for point in self.record.timeline:
+            if number < len(point.cards):
+                point.cards[number] = msgspec.structs.replace(point.cards[number], used_mib=None)
+
     def note_cards(self, readings: Sequence[Reading]) -> None:
         """Keep what these say of the cards themselves."""
         for total, reading in zip(self.record.cards, readings, strict=False):
