@@ -15,7 +15,8 @@ from ongpu.formats.read_ahead import ReadAhead
 from ongpu.formats.zstd import INPUT_SIZE, ZstdError, ZstdFrames
 
 CUT_SHORT = "is cut short"
-_CHUNK, _CHUNKS_AHEAD, _INPUTS_AHEAD = 2 << 20, 24, 4
+_CHUNK, _CHUNKS_AHEAD, _INPUTS_AHEAD = 4 << 20, 18, 2
+_NESTED_CHUNKS_AHEAD = 2  # the archive around it has the rest of the memory
 _MAGIC_SIZE = 16
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -108,7 +109,10 @@ class StreamPart(ByteStream):
         self._stream, self._size = stream, size
 
     def next_piece(self, most: int) -> bytes | memoryview:
-        piece = next(self._stream.pieces(min(most, self._size - self.position)), b"")
+        wanted = min(most, self._size - self.position)
+        piece = self._stream.next_piece(wanted) if wanted else b""
+        if wanted and not piece:
+            raise DamagedError(CUT_SHORT)
         self.position += len(piece)
         return piece
 
@@ -133,7 +137,7 @@ def is_compressed(head: bytes) -> bool:
 
 
 @contextmanager
-def opened_stream(file: io.BufferedReader) -> Iterator[ByteStream]:
+def opened_stream(file: io.BufferedReader, is_nested: bool = False) -> Iterator[ByteStream]:
     """Give the bytes of a file from its start, decompressed if need be."""
     head = file.peek(_MAGIC_SIZE)
     decompress = next((function for magic, function in DECOMPRESSORS.items() if head.startswith(magic)), None)
@@ -144,5 +148,7 @@ def opened_stream(file: io.BufferedReader) -> Iterator[ByteStream]:
         source: Any = file
         if decompress is ZstdFrames:  # it is so fast that reading its input would slow it by a seventh
             source = threads.enter_context(closing(ReadAhead(file, INPUT_SIZE, _INPUTS_AHEAD)))
-        chunks = ReadAhead(decompress(source) if decompress else file, _CHUNK, _CHUNKS_AHEAD)
+        chunks = ReadAhead(
+            decompress(source) if decompress else file, _CHUNK, _NESTED_CHUNKS_AHEAD if is_nested else _CHUNKS_AHEAD
+        )
         yield OnePassStream(threads.enter_context(closing(chunks)))

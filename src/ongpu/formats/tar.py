@@ -3,6 +3,7 @@
 `tarfile` takes longer to list an image than `tar` takes to unpack it. The tests hold this reader against it.
 """
 
+import zlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -66,7 +67,7 @@ def rooted(path: bytes) -> bytes:
 
 def _check(header: bytes, is_first: bool) -> None:
     try:
-        is_whole = _number(header[148:156]) == sum(header) - sum(header[148:156]) + 8 * ord(" ")
+        is_whole = _number(header[148:156]) == _checksum(header)
     except DamagedError:
         is_whole = False
     if is_first and not is_whole and header[257:262] != b"ustar":
@@ -75,6 +76,13 @@ def _check(header: bytes, is_first: bool) -> None:
         raise DamagedError(CUT_SHORT)
     if not is_whole:
         raise DamagedError("has a damaged header")
+
+
+def _checksum(header: bytes) -> int:
+    """Return the sum of its bytes, with spaces for the checksum's own."""
+    # Over 256 bytes or fewer, the low half of Adler-32 is their sum, which `sum` takes ten times as long for.
+    total = (zlib.adler32(header[:256], 0) & 0xFFFF) + (zlib.adler32(header[256:], 0) & 0xFFFF)
+    return total - sum(header[148:156]) + 8 * ord(" ")
 
 
 def _entry(stream: ByteStream, header: bytes, size: int, stated: dict[bytes, bytes]) -> TarEntry:

@@ -9,7 +9,7 @@ from typing import IO
 import zstandard
 
 ZstdError = zstandard.ZstdError
-INPUT_SIZE = 2 << 20
+INPUT_SIZE = 4 << 20
 _SKIPPABLE = b"\x2a\x4d\x18"  # the last three bytes of its magic number
 _FRAME_START, _BLOCK_HEADER, _CHECKSUM = 8, 3, 4  # sizes
 _HAS_CHECKSUM, _ONE_BYTE_REPEATED = 4, 1  # a flag of a frame, and a type of block

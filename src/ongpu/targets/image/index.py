@@ -7,6 +7,7 @@ https://github.com/opencontainers/image-spec/blob/main/layer.md.
 import sqlite3
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from ongpu.formats.tar import EntryKind, TarEntry, rooted
@@ -14,7 +15,8 @@ from ongpu.model.errors import InputError
 
 MOST_ENTRIES, MOST_BYTES = 2_000_000, 128 << 30
 _WHITEOUT, _OPAQUE = b".wh.", b".wh..wh..opq"
-_BATCH = 2000
+_BATCH = 100  # older releases of SQLite take 999 values in a statement
+_MOST_FOLDERS = 2000
 _COLUMNS = "layer, kind, size, offset, mode, link, extents"
 
 
@@ -51,7 +53,7 @@ class LayerIndex:
         self._count()
         if name:
             self._rows.append((folder, name, layer, *entry[1:], extents))
-        if len(self._rows) >= _BATCH or len(self._folders) >= _BATCH:
+        if len(self._rows) >= _BATCH or len(self._folders) >= _MOST_FOLDERS:
             self._flush()
 
     def named(self, folder: bytes, name: bytes) -> dict[int, IndexedFile]:
@@ -81,10 +83,12 @@ class LayerIndex:
             raise InputError(f"it has more than {MOST_ENTRIES:,} files, which is ongpu's limit")
 
     def _flush(self) -> None:
+        # With one statement for each row, the thread that decompresses would wait for the interpreter far more often.
         if self._rows:
-            self._database.executemany("INSERT OR REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?)", self._rows)
+            values = ",".join(["(?,?,?,?,?,?,?,?,?)"] * len(self._rows))
+            self._database.execute(f"INSERT OR REPLACE INTO entries VALUES {values}", list(chain(*self._rows)))
             self._rows.clear()
-        if len(self._folders) >= _BATCH:
+        if len(self._folders) >= _MOST_FOLDERS:
             self._folders.clear()
 
 

@@ -56,8 +56,8 @@ class Layers:
             opened = PartialFile(self._excerpts.file, file.size, unpacked(file.extents), lambda: self._complete(file))
         return cast(BinaryIO, opened)
 
-    def _read(self, file: io.BufferedReader, opener: Opener, is_outer: bool) -> int:
-        with opened_stream(file) as stream:
+    def _read(self, file: io.BufferedReader, opener: Opener, is_outer: bool, is_nested: bool = False) -> int:
+        with opened_stream(file, is_nested) as stream:
             if isinstance(stream, SeekingStream):
                 self._plain[len(self._openers)] = file
             return self._list(stream, opener, is_outer)
@@ -92,7 +92,7 @@ class Layers:
         try:
             if is_compressed(head):
                 file = _buffered(cast(IO[bytes], StreamFile(part)))
-                self.nested[entry.path] = self._read(file, opener, is_outer=False)
+                self.nested[entry.path] = self._read(file, opener, is_outer=False, is_nested=True)
             else:
                 self.nested[entry.path] = self._list(part, opener, is_outer=False)
         except DamagedError as error:  # it may be a signature, or another platform's
