@@ -118,6 +118,19 @@ def test_vllm_is_judged_by_its_main_extension_and_moves_with_pytorch(machine, en
     assert "vllm>=0.3" in advice and "+cu" not in advice.partition("pip install")[2]
 
 
+def test_a_part_of_vllm_that_only_some_models_load(machine, env):
+    files = {"vllm/_moe_C.abi3.so": {"kernels": "sm_90", "needs": ["libnothing.so"]}}
+    files |= {"vllm/__init__.py": "", "vllm/_C.abi3.so": {"kernels": "sm_90"}}
+    [finding] = machine.doctor(env.torch().add("vllm", "0.7.3", files))["findings"]
+    assert finding["summary"] == "Part of vLLM 0.7.3 will not load: this machine lacks libnothing.so"
+    assert finding["severity"] == "note"
+
+
+@pytest.mark.parametrize(("version", "verdict"), [("0.7.3", "problem"), ("0.7.3+cpu", "ready")])
+def test_vllm_without_its_kernels_does_not_run_on_the_cpu_either(machine, env, version, verdict):
+    assert machine.doctor(env.torch().add("vllm", version, {"vllm/__init__.py": ""}))["verdict"] == verdict
+
+
 def test_vllm_gets_its_own_pytorch_back(machine, env):
     report = machine.doctor(with_vllm(env, "torch==2.4.0"))
     assert report.codes == ["package-conflict"]

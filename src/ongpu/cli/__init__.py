@@ -38,6 +38,7 @@ class Commands(LazyGroup):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # The imported modules hold no garbage, so the collector need not search them as they load, nor at the end.
+        # That saves about a fifteenth of doctor's time.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         streams.fill_closed()
