@@ -307,9 +307,9 @@ def sample(handle: Any, since: int, mig: bool, answered_before: bool) -> Facts:
     if reported_lost or stopped_answering:
         return {"lost": True}
     power = ask("nvmlDeviceGetPowerUsage", handle)
+    listed = processes(handle)  # first, or a job that starts just now is listed without its own utilisation
     shares = ask("nvmlDeviceGetProcessUtilization", handle, since) or []
     valid_shares = [(share.pid, share.smUtil) for share in shares if share.pid and share.smUtil <= 100]
-    listed = processes(handle)
     return {
         **sizes,
         "wddm": under_wddm(handle),
