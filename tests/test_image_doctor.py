@@ -287,3 +287,12 @@ def test_a_download_that_is_ended_leaves_nothing(machine):
 def test_a_snapshot_without_an_image_has_no_such_key(machine, healthy):
     assert "image" not in machine.doctor(healthy)
     assert "image" not in json.loads(machine.ongpu("snapshot", "--python", healthy).stdout)["snapshot"]["environment"]
+
+
+def test_a_copied_venv_without_its_python_is_passed_over(judge):
+    copied = {
+        "app/.venv/pyvenv.cfg": "home = /Users/me/python",
+        "app/.venv/bin/python": Link("/Users/me/python/python3"),
+    }
+    report = judge(files=copied, variables={"PATH": "/nowhere"})
+    assert (report["verdict"], report["python"]["path"]) == ("ready", "/opt/env/bin/python")

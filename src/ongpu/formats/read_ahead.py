@@ -4,14 +4,9 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
-_NEARLY_32_MB = 30 << 20
-
 
 class ReadAhead:
     def __init__(self, file: IO[bytes], chunk_size: int, chunks: int) -> None:
-        # Once glibc has freed so large a block, it keeps the memory of smaller ones for reuse, and need not fault each
-        # chunk in again. See M_MMAP_THRESHOLD in mallopt(3). The block is never touched.
-        bytes(_NEARLY_32_MB)
         self._file, self._chunk_size, self._thread = file, chunk_size, ThreadPoolExecutor(1)
         self._coming = deque(self._thread.submit(file.read, chunk_size) for _ in range(chunks))
 

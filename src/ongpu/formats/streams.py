@@ -15,7 +15,7 @@ from ongpu.formats.read_ahead import ReadAhead
 from ongpu.formats.zstd import INPUT_SIZE, ZstdError, ZstdFrames
 
 CUT_SHORT = "is cut short"
-_CHUNK, _CHUNKS_AHEAD, _INPUTS_AHEAD = 4 << 20, 18, 2
+_CHUNK, _CHUNKS_AHEAD, _INPUTS_AHEAD = 4 << 20, 14, 2
 _NESTED_CHUNKS_AHEAD = 2  # the archive around it has the rest of the memory
 _MAGIC_SIZE = 16
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {

@@ -74,7 +74,10 @@ def _environment(target: Target, python: str | None, pythons: list[str]) -> Envi
     # Such an image activates its environment as it starts, or names the interpreter in its command.
     examined = []
     for candidate in pythons[:_MOST_TRIED]:
-        examined.append(_examined(target, candidate, "found in the image; none is on its PATH"))
+        try:
+            examined.append(_examined(target, candidate, "found in the image; none is on its PATH"))
+        except InputError:  # such as a .venv that was copied in with the sources, without its Python
+            continue
         if examined[-1].builds:
             return examined[-1]
     return examined[0] if examined else Environment("", "")
