@@ -141,8 +141,8 @@ FRAMEWORK = Framework(
     extends="torch",
     ships_kernels=False,
     gpu_build=gpu_build,
-    # Unless forced, its setup.py downloads a wheel, which may be the very one that does not load.
     variables=Variables(architectures=architecture_variables),
+    # Unless forced, its setup.py downloads a wheel, which may be the very one that does not load.
     build_variables={"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "FLASH_ATTENTION_SKIP_CUDA_BUILD": "FALSE"},
     has_test_kernels=True,
     has_cpu_kernels=lambda build: False,
