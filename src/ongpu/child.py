@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -128,8 +128,17 @@ def driver_command(worker: Literal["libcuda", "nvml"]) -> list[str]:
     return [*python, script, folder]
 
 
-def run(argv: Sequence[str | Path], limit: float, env: Mapping[str, str] | None = None, feed: bytes = b"") -> Result:
+def run(
+    argv: Sequence[str | Path],
+    limit: float,
+    env: Mapping[str, str] | None = None,
+    feed: bytes = b"",
+    meanwhile: Callable[[], None] | None = None,
+) -> Result:
+    """Return what a child did. `meanwhile` is called once it has started."""
     with Child(argv, limit, env) as child:
+        if meanwhile:
+            meanwhile()
         return child.result(feed)
 
 

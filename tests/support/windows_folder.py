@@ -43,7 +43,7 @@ class WindowsFolder(DiskTarget):
     def info(self):
         return SystemInfo("Windows", "AMD64", release="11")
 
-    def python_layout(self, python):
+    def python_layout(self, python, meanwhile=None):
         return PythonLayout(str(python), self.version, str(self.prefix), [str(self.site)], [str(self.site)])
 
     def working_folder(self):

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +16,7 @@ _FILLER = {"nvidia", "geforce", "tesla", "gpu", "generation", "edition", "laptop
 UNNAMED = "a card of capability"  # with its number, the name of one that is known by nothing else
 
 
-class CardModel(NamedTuple):
+class CardModel(msgspec.Struct, frozen=True):
     name: str
     capability: str
 

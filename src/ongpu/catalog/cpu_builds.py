@@ -1,13 +1,15 @@
 """Packages whose usual install has no CUDA code, and how each gets its GPU build. From their READMEs and wheels."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 # The end of a GPU build's name, alone or in a pin: `cumm-cu124`, `qiskit-aer-gpu`, `openmm-cuda-12`.
 GPU_NAME = re.compile(r"-(?:gpu|cuda(?:-?\d+x?)?|cu\d+)(?=$|==)")
 
 
-class CpuBuild(NamedTuple):
+class CpuBuild(msgspec.Struct, frozen=True):
     distributions: str  # a pattern
     advice: str
     # An extension is handed the GPU's tensors. A bystander mostly comes along for work on the CPU.

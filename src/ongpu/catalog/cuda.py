@@ -1,7 +1,8 @@
 """CUDA releases, the drivers that run them and the cards that they support."""
 
 from functools import lru_cache
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.model.fit import Needs, Offer, driver_floor
 from ongpu.model.versions import numbers, older
@@ -32,7 +33,7 @@ _FIRST_UNKNOWN_DRIVER = str(int(DRIVERS[_NEWEST_CUDA]) + 5)
 LOWEST_CARD = {7: "2.0", 8: "2.0", 9: "3.0", 10: "3.0", 11: "3.5", 12: "5.0", 13: "7.5"}
 
 
-class CudnnCut(NamedTuple):
+class CudnnCut(msgspec.Struct, frozen=True):
     """A release of cuDNN that dropped old cards."""
 
     first: str
@@ -51,7 +52,7 @@ _PTX = {
 }  # fmt: skip
 
 
-class Generation(NamedTuple):
+class Generation(msgspec.Struct, frozen=True):
     name: str
     lowest: str  # compute capability
     first_cuda: str

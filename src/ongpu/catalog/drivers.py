@@ -4,7 +4,8 @@ The commands follow https://docs.nvidia.com/datacenter/tesla/driver-installation
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog import cuda
 from ongpu.model.actions import InstallDriver
@@ -27,7 +28,7 @@ _PRODUCTION_FOR_DEBIAN_13 = "595"
 _LAST_FOR_UBUNTU = "610"
 
 
-class DriverChoice(NamedTuple):
+class DriverChoice(msgspec.Struct, frozen=True):
     branch: str
     open: bool
 

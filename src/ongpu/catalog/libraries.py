@@ -2,7 +2,8 @@
 
 import re
 from functools import cache
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.model.paths import basename
 from ongpu.model.snapshot import Binary, Build
@@ -10,7 +11,7 @@ from ongpu.model.systems import LINUX, WINDOWS, Conventions
 from ongpu.model.versions import numbers, short
 
 
-class Family(NamedTuple):
+class Family(msgspec.Struct, frozen=True):
     title: str
     wheel: str  # between `nvidia-` and `-cu12`
     symbols: str = ""  # the prefix of its functions

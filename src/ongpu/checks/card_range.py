@@ -30,7 +30,7 @@ def oldest_driver(builds: list[Build], capabilities: list[str], system: str) -> 
     if not any(floors) or not capabilities:
         return None
     generation = cuda.generation(capabilities[0])
-    return max(filter(None, [*floors, generation and generation.first_driver]), key=numbers)
+    return max(filter(None, [*floors, generation.first_driver if generation else None]), key=numbers)
 
 
 def range_text(builds: list[Build], capabilities: list[str], driver: str | None) -> str:

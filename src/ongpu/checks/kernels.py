@@ -1,6 +1,6 @@
 """A build against each card and the driver, by the rule of fit."""
 
-from typing import NamedTuple
+import msgspec
 
 from ongpu.catalog import cuda, drivers
 from ongpu.catalog.libraries import binary_cuda
@@ -20,7 +20,7 @@ _BEST_FIRST: tuple[Outcome, ...] = ("native", "ptx", "unknown", "driver-too-old"
 _FEW_KERNELS = 10  # containers; the driver compiles their PTX in a moment
 
 
-class Fit(NamedTuple):
+class Fit(msgspec.Struct, frozen=True):
     card: Card | None  # None when only the driver is known
     outcome: Outcome
     needs: Needs

@@ -35,7 +35,9 @@ class Elf(ElfImage):
         """Return the symbols that some other file must define."""
         # Undefined symbols are not hashed, so they come before the first hashed one.
         rows = self._symbols(self._hash_header[1] if self._hash_header else self.size)
-        return (self._name(name) for name, info, section in rows if name and not section and info >> 4 == _GLOBAL)
+        wanted = [name for name, info, section in rows if name and not section and info >> 4 == _GLOBAL]
+        names = {index: self._name(index) for index in sorted(wanted)}  # in the file's order, a page holds many
+        return (names[index] for index in wanted)
 
     def defines(self, symbol: bytes, digest: int) -> bool:
         """Return whether the file defines a symbol. `digest` is its `gnu_hash`."""

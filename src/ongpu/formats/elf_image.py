@@ -5,7 +5,9 @@ import struct
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from ongpu.formats.errors import DamagedError, WrongClassError, WrongFormatError
 
@@ -28,7 +30,7 @@ _MOST_VERSIONS = 1 << 15  # a symbol names its version in 15 bits
 Image = TypeVar("Image", bound="ElfImage")
 
 
-class ElfHeader(NamedTuple):
+class ElfHeader(msgspec.Struct, frozen=True):
     word_size: int
     byte_order: int
     type: int
@@ -42,7 +44,7 @@ class ElfHeader(NamedTuple):
     section_names: int  # the index of the section that holds them
 
 
-class Links(NamedTuple):
+class Links(msgspec.Struct, frozen=True):
     """All that the loader takes from a file to find its libraries."""
 
     soname: str | None

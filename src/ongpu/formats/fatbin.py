@@ -3,7 +3,8 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog.cuda import cuda_of_ptx
 from ongpu.formats.errors import DamagedError
@@ -18,12 +19,12 @@ _KINDS = {1: "compute", 2: "sm"}
 _SPECIFIC, _FAMILY = 0x100000, 0x200000
 
 
-class KernelEntry(NamedTuple):
+class KernelEntry(msgspec.Struct, frozen=True):
     target: str
     version: tuple[int, int]  # of the PTX language, or of the format of machine code
 
 
-class Kernels(NamedTuple):
+class Kernels(msgspec.Struct, frozen=True):
     targets: list[str]
     ptx_cuda: str | None
     containers: int

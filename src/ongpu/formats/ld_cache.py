@@ -1,7 +1,8 @@
 """Read ld.so.cache, in the three layouts of glibc's sysdeps/generic/dl-cache.h: old, new, and new inside old."""
 
 import struct
-from typing import NamedTuple
+
+import msgspec
 
 _OLD_MAGIC, _NEW_MAGIC = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
 _OLD_HEADER, _OLD_ENTRY = struct.Struct("<12xI"), struct.Struct("<III")
@@ -9,7 +10,7 @@ _NEW_HEADER, _NEW_ENTRY = struct.Struct("<20xI24x"), struct.Struct("<III4xQ")
 _LONGEST_PATH = 4096
 
 
-class CacheEntry(NamedTuple):
+class CacheEntry(msgspec.Struct, frozen=True):
     name: str
     path: str
     flags: int  # the kind of processor and of libc

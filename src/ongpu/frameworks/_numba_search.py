@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog.libraries import family, newest_cuda
 from ongpu.frameworks.base import Site
@@ -21,7 +22,7 @@ _CONDA_RECORD = re.compile(r"(?:cuda-nvvm-impl|cuda-nvvm|cuda-nvcc-impl|cuda-nvc
 _BUILTINS = re.compile(r"nvrtc-builtins64_(\d+)(\d)\.dll")
 
 
-class ToolkitLayout(NamedTuple):
+class ToolkitLayout(msgspec.Struct, frozen=True):
     """Where one system has the toolkit's libraries."""
 
     files: tuple[str, ...]  # the patterns for a library's name

@@ -1,7 +1,8 @@
 """Libraries whose CPU and GPU builds are published under several names: which one to install for a machine."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog import cuda
 from ongpu.frameworks._forecasts import by_label
@@ -16,7 +17,7 @@ from ongpu.model.systems import X86_64
 from ongpu.model.versions import older, short
 
 
-class WheelSeries(NamedTuple):
+class WheelSeries(msgspec.Struct, frozen=True):
     """Releases under one name that were built alike, as measured on their wheels."""
 
     distribution: str

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import msgspec
+
 from ongpu.catalog import libraries
 from ongpu.catalog.builds import Release
 from ongpu.model.findings import Finding, Remedy
@@ -109,7 +111,7 @@ NVCC_MIXES = "nvcc mixes"  # another, where it takes a different minor release t
 NVCC_OVERRIDE = "nvcc override"  # and the variable that makes it take any
 
 
-class Recipe(NamedTuple):
+class Recipe(msgspec.Struct, frozen=True):
     """How a published build is installed."""
 
     wheels: list[str]  # the build itself first
@@ -121,7 +123,7 @@ def plain_recipe(release: Release) -> Recipe:
     return Recipe([f"{release.distribution}=={release.label}"])
 
 
-class OwnIndex(NamedTuple):
+class OwnIndex(msgspec.Struct, frozen=True):
     """A package index of the framework's own, with a folder for each CUDA release."""
 
     url: str
@@ -131,14 +133,14 @@ class OwnIndex(NamedTuple):
     targets: Callable[[str, str], tuple[str, ...]] = lambda version, cuda: ()  # of a build there, for x86-64
 
 
-class Pairing(NamedTuple):
+class Pairing(msgspec.Struct, frozen=True):
     """A release of a framework that stands on another, and the releases of that one which it was made for."""
 
     wheels: list[str]
     base: str  # a version specifier
 
 
-class Edition(NamedTuple):
+class Edition(msgspec.Struct, frozen=True):
     """A name under which a library's GPU build is published, at whatever version."""
 
     distribution: str
@@ -150,7 +152,7 @@ class Edition(NamedTuple):
     imports: tuple[str, ...] = ()  # the packages that it needs and does not require
 
 
-class Packaging(NamedTuple):
+class Packaging(msgspec.Struct, frozen=True):
     """How a framework is published, for `setup` and `fix`."""
 
     recipe: Callable[[Release], Recipe] = plain_recipe
@@ -176,7 +178,7 @@ class Packaging(NamedTuple):
         return self.linux_only or older(self.last_for_windows, version)
 
 
-class BuildTool(NamedTuple):
+class BuildTool(msgspec.Struct, frozen=True):
     """What a framework's own tool for compiling extensions insists on."""
 
     oldest_gcc: int
@@ -184,7 +186,7 @@ class BuildTool(NamedTuple):
     libraries: tuple[str, ...]  # the families of NVIDIA's whose headers its own include
 
 
-class Extensions(NamedTuple):
+class Extensions(msgspec.Struct, frozen=True):
     """How other packages are compiled against a framework."""
 
     libraries: tuple[str, ...]  # the starts of the names of its libraries that they link
@@ -201,7 +203,7 @@ class Extensions(NamedTuple):
     gcc_of_headers: Callable[[Site], str | None] = lambda site: None  # they stop with an error under an older GCC
 
 
-class Variables(NamedTuple):
+class Variables(msgspec.Struct, frozen=True):
     """The environment variables through which a framework is steered."""
 
     read: tuple[str, ...] = ()  # those that a snapshot keeps
@@ -213,7 +215,7 @@ class Variables(NamedTuple):
     architectures: Callable[[Sequence[str]], Mapping[str, str]] = lambda capabilities: _NONE
 
 
-class Trainer(NamedTuple):
+class Trainer(msgspec.Struct, frozen=True):
     """Its worker for `ongpu bench`."""
 
     script: str  # workers/bench/train_*.py
@@ -225,7 +227,7 @@ class Trainer(NamedTuple):
     allows_tf32: Callable[[str, bool, Mapping[str, str]], bool] | None = None
 
 
-class Framework(NamedTuple):
+class Framework(msgspec.Struct, frozen=True):
     name: str
     title: str
     folders: tuple[str, ...]  # what it installs at the top of site-packages; the first is what one imports

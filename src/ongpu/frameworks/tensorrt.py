@@ -2,7 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog import cuda
 from ongpu.catalog.libraries import family, wheel_stem
@@ -27,7 +28,7 @@ _RESOURCE = re.compile(r"(?:lib)?nvinfer_builder_resource(?:_(ptx|sm\d+))?(?:\.s
 _CORE = re.compile(r"libnvinfer\.so.*|nvinfer(_\d+)?\.dll")
 
 
-class CardCut(NamedTuple):
+class CardCut(msgspec.Struct, frozen=True):
     """A release that dropped old cards."""
 
     first: str

@@ -6,7 +6,8 @@ Its port for Windows, triton-windows, is installed separately, and brings a C co
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.catalog import cuda
 from ongpu.frameworks import _c_compiler, _ptxas, _windows_c_compiler
@@ -33,7 +34,7 @@ _SERIES_FOR_TORCH = {
 }  # fmt: skip
 
 
-class Port(NamedTuple):
+class Port(msgspec.Struct, frozen=True):
     """Triton on one system."""
 
     names: str  # a pattern for those under which it is required

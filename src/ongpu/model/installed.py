@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from ongpu.model.words import listed
 
 
-class RecordedFile(NamedTuple):
+class RecordedFile(msgspec.Struct, frozen=True):
     digest: str
     size: int | None
 

@@ -1,9 +1,11 @@
 """What checks and plans must know of an operating system. How its files are read is in `targets`."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 
-class Conventions(NamedTuple):
+class Conventions(msgspec.Struct, frozen=True):
     name: str  # as platform.system() gives it
     library_path: Literal["LD_LIBRARY_PATH", "PATH"]  # the variable that lists the user's folders of libraries
     library_folder: str  # in one of NVIDIA's wheels

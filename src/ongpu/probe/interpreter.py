@@ -1,9 +1,11 @@
 """Choose the interpreter to examine, and find out where it looks for packages."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 from ongpu.model.errors import InputError
 from ongpu.model.installed import Obstacle
@@ -29,7 +31,7 @@ class UnansweredError(InputError):
         self.python, self.chosen = python, chosen
 
 
-class Interpreter(NamedTuple):
+class Interpreter(msgspec.Struct, frozen=True):
     target: Target
     path: Path
     chosen: str
@@ -164,13 +166,16 @@ def _of_project(target: Target, folder: Path) -> tuple[Path | None, str]:
     return python, AS_ASKED
 
 
-def probe_interpreter(given: str | Path | None, target: Target | None = None) -> Interpreter:
+def probe_interpreter(
+    given: str | Path | None, target: Target | None = None, meanwhile: Callable[[], None] | None = None
+) -> Interpreter:
+    """Return the interpreter to examine. `meanwhile` is work to do while it starts, if it has to be started."""
     target = target or this_machine()
     with target.bounded():
         with target.noting() as met:
             path, chosen = choose(given, target)
         unread = _dead(met)  # on PATH, before the one that was found
-        layout = _layout(target, path, chosen)
+        layout = _layout(target, path, chosen, meanwhile)
         prefix = Path(layout.prefix)
         with target.noting() as met:
             for entry in target.entries_of("PYTHONPATH"):
@@ -185,7 +190,7 @@ def probe_interpreter(given: str | Path | None, target: Target | None = None) ->
     return Interpreter(target, Path(layout.executable), chosen, layout.version, prefix, paths, sites, unread + met)
 
 
-def _layout(target: Target, python: Path, chosen: str) -> PythonLayout:
+def _layout(target: Target, python: Path, chosen: str, meanwhile: Callable[[], None] | None) -> PythonLayout:
     """Return the interpreter's layout, or raise an error that says what is in the way."""
     with target.noting() as met:
         exists = target.exists(python)
@@ -197,7 +202,7 @@ def _layout(target: Target, python: Path, chosen: str) -> PythonLayout:
         raise InputError(f"`{python}` is a broken link to `{target.real_path(python)}`", hint)
     with target.noting() as met:
         try:
-            return target.python_layout(python)
+            return target.python_layout(python, meanwhile)
         except TimeoutError as error:
             _refuse(python, chosen, _dead(met))
             raise InputError(str(error), _HINT) from None

@@ -26,9 +26,11 @@ def take_snapshot(
     with nullcontext() if driver else asking_driver(target) as answer:
         # The driver takes longest, so its children start before the rest is even imported.
         from ongpu.probe.environment import probe_environment
-        from ongpu.probe.host import probe_host
 
-        host, environment = probe_host(target), probe_environment(python, target, script_folder)
+        environment = probe_environment(python, target, script_folder)
+        from ongpu.probe.host import probe_host  # it needs the frameworks, which load while that Python starts
+
+        host = probe_host(target)
         if not answer:
             return Snapshot(VERSION, host, driver or Driver(), environment)
         return _doubting_driver(target, Snapshot(VERSION, host, answer(), environment))

@@ -9,7 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeVar
+from typing import BinaryIO, Literal, TypeVar
+
+import msgspec
 
 from ongpu.child import Child
 from ongpu.model.installed import Obstacle
@@ -26,14 +28,14 @@ class DeadMountError(OSError):
         self.mount = mount
 
 
-class FileStatus(NamedTuple):
+class FileStatus(msgspec.Struct, frozen=True):
     kind: Literal["file", "folder", "link", "other"]
     size: int
     identity: Hashable  # equal for two paths to one file
     public: bool = False  # a folder such as /tmp, where any user may put files
 
 
-class SystemInfo(NamedTuple):
+class SystemInfo(msgspec.Struct, frozen=True):
     name: str  # as platform.system() gives it
     machine: str
     kernel: str = ""
@@ -42,7 +44,7 @@ class SystemInfo(NamedTuple):
     release: str = ""  # of Windows
 
 
-class PythonLayout(NamedTuple):
+class PythonLayout(msgspec.Struct, frozen=True):
     """Where an interpreter looks for packages."""
 
     executable: str
@@ -68,8 +70,11 @@ class Target(ABC):
     def info(self) -> SystemInfo: ...
 
     @abstractmethod
-    def python_layout(self, python: Path) -> PythonLayout:
-        """Return the layout of an interpreter. Raises InputError if it is none, and TimeoutError if it hangs."""
+    def python_layout(self, python: Path, meanwhile: Callable[[], None] | None = None) -> PythonLayout:
+        """Return the layout of an interpreter. Raises InputError if it is none, and TimeoutError if it hangs.
+
+        A target that has to wait for the interpreter calls `meanwhile` first.
+        """
 
     @abstractmethod
     def working_folder(self) -> str: ...

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -97,9 +97,9 @@ class LiveMachine(DiskTarget):
         kept = {key: value for key, value in variables.items() if key not in unset}
         return child.Child(child.driver_command(name), limit, kept)
 
-    def python_layout(self, python: Path) -> PythonLayout:
+    def python_layout(self, python: Path, meanwhile: Callable[[], None] | None = None) -> PythonLayout:
         try:
-            result = self._ask_python(python)
+            result = self._ask_python(python, meanwhile)
         except OSError as error:
             raise InputError(f"cannot run `{python}`: {error.strerror}") from None
         facts = [_values(result, key) for key in ("executable", "version", "prefix", "stdlib")]
@@ -113,10 +113,11 @@ class LiveMachine(DiskTarget):
         paths = [path for path in _values(result, "path") if os.path.normcase(path) not in standard]
         return PythonLayout(executable or str(python), version, prefix, paths, _values(result, "site"))
 
-    def _ask_python(self, python: Path) -> child.Result:
+    def _ask_python(self, python: Path, meanwhile: Callable[[], None] | None) -> child.Result:
         """Return the worker's answer. Python hangs as it starts if a .pth file or a site leads into a dead mount."""
         worker, variables = child.WORKERS / "interpreter.py", self._answering_variables(*_SEARCH_PATHS)
-        result = child.run([python, "-B", worker], _PLAIN_START if self._guard else PYTHON_LIMIT, variables)
+        limit = _PLAIN_START if self._guard else PYTHON_LIMIT
+        result = child.run([python, "-B", worker], limit, variables, meanwhile=meanwhile)
         if result.code is not None or not self._guard:
             return result
         answers: dict[str, bool] = {}

@@ -8,7 +8,8 @@ import errno
 import os
 import re
 import time
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.child import OWN_PYTHON, WORKERS, Child
 from ongpu.model.time_limits import seconds_in
@@ -27,7 +28,7 @@ _LOCAL = (
 _dead_until: dict[str, float] = {}
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, frozen=True):
     path: str  # without links
     mount: str | None  # None on a local disk
 

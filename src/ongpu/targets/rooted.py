@@ -3,7 +3,7 @@
 import errno
 import os
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ongpu.targets.base import PythonLayout, SystemInfo, Target
@@ -31,7 +31,7 @@ class StoredRoot(Target):
     def info(self) -> SystemInfo:
         return stored_system(self)
 
-    def python_layout(self, python: Path) -> PythonLayout:
+    def python_layout(self, python: Path, meanwhile: Callable[[], None] | None = None) -> PythonLayout:
         return stored_layout(self, python)
 
     def working_folder(self) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import msgspec
+
 from ongpu.formats.errors import DamagedError
 from ongpu.formats.library import SharedLibrary
 from ongpu.model.installed import Obstacle
@@ -26,12 +28,12 @@ class PreloadFolders(NamedTuple):
     links: Literal["python", "native", "either"] = "python"
 
 
-class ToolkitHome(NamedTuple):
+class ToolkitHome(msgspec.Struct, frozen=True):
     path: Path
     is_default: bool  # programs look there unless told otherwise
 
 
-class LibrarySearch(NamedTuple):
+class LibrarySearch(msgspec.Struct, frozen=True):
     """The search for one library."""
 
     name: str
@@ -42,7 +44,7 @@ class LibrarySearch(NamedTuple):
     damage: DamagedError | None = None  # of the last file tried, at which the loader gives up
 
 
-class LoadTrace(NamedTuple):
+class LoadTrace(msgspec.Struct, frozen=True):
     """What loading a binary would do."""
 
     searches: dict[str, LibrarySearch]

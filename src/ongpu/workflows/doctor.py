@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from ongpu.model.diagnosis import Diagnosis
 from ongpu.model.snapshot import Snapshot
 from ongpu.probe.machine import snapshot_for
@@ -17,7 +19,7 @@ class DoctorOptions(NamedTuple):
     script_folder: Path | None = Path()  # the one that Python will search first
 
 
-class Examination(NamedTuple):
+class Examination(msgspec.Struct, frozen=True):
     diagnosis: Diagnosis
     snapshot: Snapshot  # the facts that were judged
 

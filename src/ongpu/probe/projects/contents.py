@@ -2,13 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.model.names import normal
 from ongpu.targets import Target
 
 
-class MetadataFolder(NamedTuple):
+class MetadataFolder(msgspec.Struct, frozen=True):
     name: str  # normalised
     version: str
     path: Path

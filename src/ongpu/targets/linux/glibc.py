@@ -5,14 +5,15 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ongpu.formats.ld_cache import CacheEntry, read_cache
 from ongpu.model.versions import numbers
 from ongpu.targets.base import SystemInfo, Target
 
 
-class ProcessorKind(NamedTuple):
+class ProcessorKind(msgspec.Struct, frozen=True):
     name: str
     cache_flags: int  # of its libraries in ld.so.cache: sysdeps/generic/ldconfig.h
     loader: str

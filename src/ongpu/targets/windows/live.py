@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,12 +72,13 @@ class LiveWindows(LiveMachine):
                     prefixes.append(winreg.QueryValue(root, f"{tag}\\InstallPath"))
         return list(filter(None, prefixes))
 
-    def _ask_python(self, python: Path) -> child.Result:
+    def _ask_python(self, python: Path, meanwhile: Callable[[], None] | None) -> child.Result:
         # Portable bundles start their Python with -s, so that the user's own packages stay out.
         options = ["-s"] if any(name.endswith("._pth") for name in self.names(python.parent)) else []
         # Python's install manager would download a Python for a `py` that has none.
         variables = {**self.variables, "PYTHON_MANAGER_AUTOMATIC_INSTALL": "false"}
-        return child.run([python, "-B", *options, child.WORKERS / "interpreter.py"], PYTHON_LIMIT, variables)
+        command: list[str | Path] = [python, "-B", *options, child.WORKERS / "interpreter.py"]
+        return child.run(command, PYTHON_LIMIT, variables, meanwhile=meanwhile)
 
 
 def _keys(root: int, path: str) -> list[str]:
