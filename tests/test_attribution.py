@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ongpu.model.timeline import Reading
+from ongpu.model.timeline import CardPoint, CardTotal, Point, Reading, RunRecord, RunResult
 from ongpu.monitor.attribution import job_share
+from ongpu.render.html import run_page
 from tests.support.jobs import mps_server, player, run
 
 GUARD = "--require-gpu --grace 1.2"
@@ -136,3 +137,10 @@ def test_any_reading_is_judged_and_a_jobs_own_work_always_counts(now, before):
     assert (share.evidence == "none") == (share.utilisation is None)
     if own := [level for pid, level in now.shares or [] if pid == JOB and level]:
         assert share.utilisation == max(own)
+
+
+def test_the_page_numbers_cards_as_nvidia_smi_does():
+    point = Point(1, 1, 0, 1, [CardPoint(utilisation=50)])
+    record = RunRecord(1, ["train"], "now", [CardTotal("T4", index=3)], [point], seconds=1)
+    page = run_page(RunResult([], run=record))
+    assert "GPU 3 T4" in page and "GPU 0" not in page

@@ -104,3 +104,9 @@ def test_the_documented_policy_is_what_the_code_calls():
     # Anyone may ask who they are. Other calls need these permissions, for what they do on the way.
     implied = {"ec2:CreateTags", "ec2:DeleteSnapshot", "iam:CreateServiceLinkedRole"}
     assert allowed == called - {"sts:GetCallerIdentity"} | implied
+
+
+def test_the_python_that_is_asked_for_decides_what_fits(laptop):
+    asked = ["run", "--dry-run", "torch==2.5.1", "--bench", "--python-version"]
+    assert laptop.report(*asked, "3.10").codes == []
+    assert laptop.report(*asked, "3.14").errors

@@ -3,6 +3,7 @@
 import pytest
 
 from ongpu.aws import owners, record
+from ongpu.aws.account import Account
 from tests.support.cloud import kept
 
 ROLE = "arn:aws:sts::123456789012:assumed-role/"
@@ -64,3 +65,9 @@ def test_aws_login_without_awscrt_names_the_cure(laptop, monkeypatch):
     monkeypatch.setattr("botocore.credentials.EC", None)
     report = laptop.report("list")
     assert report.codes == ["aws-access"] and "boto3[crt]" in report.text and "ongpu[aws]" in report.text
+
+
+def test_a_printed_command_names_the_profile():
+    account = Account.__new__(Account)
+    account.region, account.profile = "eu-west-1", "work"
+    assert account.command("ec2", "create-default-vpc")[3:] == ["--region", "eu-west-1", "--profile", "work"]

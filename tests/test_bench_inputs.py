@@ -18,8 +18,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ongpu.bench import backbones, mnist, photos
+from ongpu.bench.backbones import BACKBONES
 from ongpu.bench.recipes import RECIPES
 from ongpu.bench.weights import first_weights
+from ongpu.cli.bench import command as bench_command
 from ongpu.model.errors import InputError
 from tests.support.training import arrays, idx, write_idx
 
@@ -201,3 +203,8 @@ def test_weights_are_known_by_their_names_and_a_checkpoint_is_never_unpickled(tm
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
         with pytest.raises(InputError, match="cut short"):
             backbones.from_file(tmp_path / name, None)
+
+
+def test_the_option_offers_every_backbone():
+    (option,) = (one for one in bench_command.params if one.name == "backbone")
+    assert list(option.type.choices) == list(BACKBONES)

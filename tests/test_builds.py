@@ -6,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from ongpu.checks.neighbours import _for_other_cuda
+from ongpu.frameworks.jax import told_to_use_cpu
+from ongpu.model.paths import basename
+from ongpu.model.snapshot import Binary, Build, Driver, Host, Image, Library, Package, Snapshot
+from ongpu.model.snapshot import Environment as EnvironmentFacts
 from tests.support.binaries import container, library
 from tests.support.environments import CU124, MODERN, toolkit
 
@@ -328,3 +333,21 @@ def test_a_later_minor_version_than_the_driver_shows_is_explained(machine, healt
 
 def test_an_instance_types_driver_is_named_as_the_images(machine, healthy):
     assert "(as in AWS's Deep Learning Base AMI)" in machine.doctor(healthy, "--gpu", "g5.xlarge")["context"][2]
+
+
+@pytest.mark.parametrize(("image", "found"), [(Image("app"), ["gpu-hidden"]), (None, [])])
+def test_for_a_named_card_only_an_images_variables_count(image, found):
+    host, environment = Host(variables={"JAX_PLATFORMS": "cpu"}), EnvironmentFacts("python", "3.12", image=image)
+    snapshot = Snapshot(1, host, Driver("580", assumed=True), environment)
+    assert [one.code for one in told_to_use_cpu(snapshot, Build("jax", "JAX", "0.10.2", "jax"))] == found
+
+
+@pytest.mark.parametrize(
+    ("system", "path"),
+    [("Linux", "/e/nvidia/cudnn/lib/libcudnn.so.9"), ("Windows", r"C:\e\nvidia\cudnn\bin\cudnn64_9.dll")],
+)
+def test_a_cudnn_for_another_cuda_on_either_system(system, path):
+    binary = Binary("core", libraries=[Library(basename(path), "core", path)])
+    build = Build("old", "old", "1", "old", cuda="11.8", binaries=[binary])
+    environment = EnvironmentFacts("python", "3.12", packages=[Package("nvidia-cudnn-cu12", "9.1")], system=system)
+    assert _for_other_cuda(environment, build).summary == "old 1 is for CUDA 11, and loads a cuDNN for CUDA 12"

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import ongpu
+from ongpu.cli import main
 from tests.support.environments import Environment
 
 ROOT = Path(__file__).parent.parent
@@ -111,3 +113,10 @@ def test_require_gpu_judges_its_own_interpreter(machine, healthy):
 def test_generated_files_are_current():
     done = subprocess.run([sys.executable, ROOT / "scripts/generate.py", "--check"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("words", "expands"), [("doctor", True), ("run", False), ("build", False), ("aws run", False)])
+def test_windows_leaves_a_jobs_words_alone(monkeypatch, words, expands):
+    monkeypatch.setattr(sys, "argv", ["ongpu", *words.split(), "--", "*.csv"])
+    monkeypatch.setattr(click.Group, "main", lambda self, **options: options["windows_expand_args"])
+    assert main.main() == expands

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from ongpu.catalog import cuda
-from ongpu.install.choose import Platform
 from ongpu.install.indexes import Index
 from ongpu.install.journal import Journal
 from ongpu.install.parts import Parts
@@ -21,12 +19,11 @@ from ongpu.model.snapshot import Environment, Package
 from ongpu.probe.projects import owner_of, syncing_project
 from ongpu.targets.folder import RootFolder
 from ongpu.workflows.undo import undo_fixes
-from tests.support.project_files import CASES, PROJECT
+from tests.support.project_files import CASES, PROJECT, T4
 from tests.support.projects import in_project, manage, publish, versions
 from tests.support.wheels import tree, uv_pip
 
 CU126 = Change(Parts(["torch==2.14.1+cu126"], index=Index("torch", "cu126")), ["torch"])
-T4 = Platform((cuda.offer("7.5", "535.104.05", None),), ("T4",), glibc="2.35", python="3.11")
 LLAMA = "https://example.com/llama-cpp-python/whl"
 SITE = "lib/python3.11/site-packages"
 

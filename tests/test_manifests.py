@@ -152,3 +152,12 @@ def test_a_project_is_installed_with_its_own_paths_and_what_is_left_out_is_said(
 def test_bad_files(tmp_path, name, text, words):
     with pytest.raises(InputError, match=words):
         read(tmp_path, name, text)
+
+
+def test_a_project_is_read_for_the_planned_python_and_processor(tmp_path):
+    uv, pixi = tmp_path / "pyproject.toml", tmp_path / "pixi.toml"
+    source = """tool = { url = "https://example.com/old.whl", marker = "python_version < '3.9'" }"""
+    uv.write_text(f'[project]\ndependencies = ["tool"]\n[tool.uv.sources]\n{source}\n')
+    assert [("old.whl" in parse([], [uv], python).others[0]) for python in ("3.8", "3.12")] == [True, False]
+    pixi.write_text('[pypi-dependencies]\ntorch = "*"\n[target.linux-aarch64.pypi-dependencies]\narm = "*"\n')
+    assert [parse([], [pixi], machine=machine).others for machine in ("aarch64", "x86_64")] == [["arm"], []]

@@ -17,6 +17,7 @@ from ongpu.install.projects.scratch import scratch_copy
 from ongpu.model.errors import InputError, InstallError
 from ongpu.model.projects import Project
 from ongpu.model.snapshot import Environment, Package
+from tests.support.project_files import T4
 from tests.support.wheels import tree
 
 HERE, ELSEWHERE = "sys_platform == 'linux'", "sys_platform != 'linux'"
@@ -38,7 +39,7 @@ def edit(tmp_path, monkeypatch):
         data = content if isinstance(content, bytes) else content.encode()
         path.write_bytes(data)
         environment = Environment("python", "3.11.7", str(tmp_path / "env"), packages=[Package("torch", torch)])
-        result = change_project(Project(manager, path, None, None, "default"), change, environment)
+        result = change_project(Project(manager, path, None, None, "default"), change, environment, T4)
         assert path.read_bytes() == data
         return result, result.files.get(path, data).decode()
 
@@ -162,7 +163,7 @@ def test_condas_build_gives_way_to_the_wheel_of_the_same_version(tmp_path, repla
     manifest.write_text("dependencies:\n- pytorch-cpu\n")
     environment = Environment("python", "3.11.7", str(tmp_path / "env"), "conda", packages=[Package("torch", "2.10.0")])
     change = Change(Parts(["torch==2.10.0"]), [replaced])
-    diff = change_project(Project("conda", manifest, None, None), change, environment).diff
+    diff = change_project(Project("conda", manifest, None, None), change, environment, T4).diff
     assert ("-- pytorch-cpu" in diff, f"- torch==2.10.0; {HERE}" in diff) == (moves, moves)
 
 

@@ -162,9 +162,10 @@ def test_the_owner_of_an_environment_that_lies_elsewhere(disk, tmp_path):
     assert (str(owner.lock), owner.environment) == ("/q/pixi.lock", "gpu")
 
 
+@pytest.mark.parametrize("library", ["lib/python3.11", "Lib"])
 @pytest.mark.parametrize(("installer", "owned"), [("Poetry 2.1.0", True), ("pip", False)])
-def test_an_active_environment_is_poetrys_once_it_has_installed_there(disk, installer, owned):
-    files = {**POETRY, "e/lib/python3.11/site-packages/a-1.dist-info/INSTALLER": installer}
+def test_an_active_environment_is_poetrys_once_it_has_installed_there(disk, installer, owned, library):
+    files = {**POETRY, f"e/{library}/site-packages/a-1.dist-info/INSTALLER": installer}
     files["p/poetry.lock"] = "[[package]]\nname = 'a'\nversion = '1'\n"
     assert bool(owner_of("/e", disk(files, ["e"], VIRTUAL_ENV="/e"))) == owned
 
@@ -187,3 +188,13 @@ def test_a_folder_named_venv_is_pointed_out_and_not_taken(machine):
     Environment(machine.home / "venv").torch()
     report = machine.report("doctor")
     assert report["python"]["path"].startswith("/usr/bin/") and "--python venv" in report["context"][0]
+
+
+def test_commands_by_hand_say_that_a_projects_sync_undoes_them(machine):
+    root = machine.home / "p"
+    inside, outside = (Environment(folder).torch(cuda=None) for folder in (root / ".venv", machine.home / "other"))
+    for name, text in UV.items():
+        (machine.home / name).write_text(text)
+    for asked, is_said in (([], True), (["--python", inside.python], True), (["--python", outside.python], False)):
+        remedy = machine.report("doctor", *asked, cwd=root)["findings"][0]["remedy"]
+        assert ("uv's next sync undoes it" in remedy["text"]) == is_said

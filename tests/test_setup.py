@@ -14,10 +14,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ongpu.catalog import cards, cuda
+from ongpu.cli.setup import command as setup_command
 from ongpu.frameworks import releases
+from ongpu.install import pip_settings
 from ongpu.install.choose import Platform
+from ongpu.install.emit import FORMATS
+from ongpu.install.parts import Parts
 from ongpu.install.request import Request
-from ongpu.install.setup_plan import make_plan
+from ongpu.install.setup_plan import SetupPlan, make_plan
 from ongpu.model.fit import RUNS, fit
 from ongpu.model.versions import numbers, older
 from tests.support.environments import CU124, MODERN
@@ -292,3 +296,26 @@ def test_the_driver_is_installed_only_with_system_and_after_asking(bare, tmp_pat
     assert "Reboot" in bare.report("setup", "torch", "--system", "--yes").text
     ran = (tmp_path / "ran").read_text()
     assert ran.endswith("nvidia-driver-580\n") and "reboot" not in ran
+
+
+@pytest.mark.parametrize("form", list(FORMATS))
+def test_a_plan_without_a_framework_has_every_form(form):
+    assert "xgboost" in FORMATS[form](SetupPlan("3.12", [], Parts(["xgboost"]), []), "env")
+
+
+def test_the_option_offers_every_form():
+    (option,) = (one for one in setup_command.params if one.name == "form")
+    assert list(option.type.choices) == list(FORMATS)
+
+
+@pytest.mark.parametrize(("value", "is_off"), [("True", True), ("on", True), ("1", True), ("off", False)])
+def test_no_index_is_read_as_pip_reads_it(monkeypatch, value, is_off):
+    monkeypatch.setattr(pip_settings, "_uv_has_settings", lambda: False)
+    monkeypatch.setenv("PIP_NO_INDEX", value)
+    assert ("--no-index" in pip_settings.pip_options()) == is_off
+
+
+def test_a_pin_that_is_no_version_gets_no_traceback(machine, wheels):
+    done = machine.ongpu("setup", "torch===abc", "--dry-run")
+    assert done.returncode in (1, 2) and "abc" in done.stdout + done.stderr and "Traceback" not in done.stderr
+    assert "InvalidVersion" not in done.stderr and "Invalid version" not in done.stderr

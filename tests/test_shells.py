@@ -1,7 +1,5 @@
 """A remedy's commands for a terminal and for a Dockerfile."""
 
-from pathlib import Path
-
 import pytest
 from msgspec.structs import replace
 
@@ -9,7 +7,6 @@ from ongpu.checks.absent import nothing_installed
 from ongpu.install.by_hand import spell
 from ongpu.install.parts import Parts
 from ongpu.install.planner import Change, Step
-from ongpu.model.projects import Project
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Driver, Environment, Host, Image, Snapshot
 
@@ -47,12 +44,3 @@ def test_a_later_library_path_keeps_the_folders_of_an_earlier_one():
     snapshot = Snapshot(1, host, Driver(), Environment("/env/bin/python", "3.11", sites=["/site"]))
     remedy = spell(step("tensorrt", "b"), snapshot, [], [step("ctranslate2", "a")])
     assert remedy.commands == [["export", "LD_LIBRARY_PATH=/site/b:/site/a:/own"]]
-
-
-@pytest.mark.parametrize(("passed_over", "is_said"), [(False, True), (True, False)])
-def test_commands_by_hand_say_that_a_projects_sync_undoes_them(passed_over, is_said):
-    project = Project("uv", Path("/p/pyproject.toml"), None, None)
-    chosen = f"the first on PATH; {project.title} has its own" if passed_over else project.environment_title
-    snapshot = Snapshot(1, Host(), Driver(), Environment("/env/bin/python", "3.11", chosen=chosen))
-    remedy = spell(Step("replace", "torch", Change(Parts(wheels=["torch==2.10.0"]))), snapshot, [])
-    assert ("uv's next sync undoes it" in remedy.text) == is_said

@@ -198,3 +198,10 @@ def test_the_new_answers_tell_work_from_none():
     keys = reference.inputs()["b"]
     unweighted = [[sum(column) / len(keys) for column in zip(*keys, strict=True)]] * len(keys)
     assert reference.error("attention", unweighted) > 10 * reference.TOLERANCE
+
+
+def test_forward_compatibility_counts_for_ptxas(env):
+    snapshot = on(snapshot_of(add_triton(env, files={"triton/backends/nvidia/bin/ptxas": ptxas("13.0")})), "8.0", "550")
+    assert codes(snapshot) == ["driver-too-old?"]
+    raised = msgspec.structs.replace(snapshot.driver, compat_cuda="13.0")
+    assert codes(msgspec.structs.replace(snapshot, driver=raised)) == []

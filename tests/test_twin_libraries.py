@@ -3,6 +3,7 @@
 import pytest
 
 from ongpu.frameworks import LIBRARIES, canonical
+from ongpu.model.locks import LockContents, LockEntry, LockPlatform
 from ongpu.model.snapshot import Build, Card, Driver, Environment, Host, Package, Snapshot
 from ongpu.probe.environment import probe_environment
 from ongpu.toolchain.choose import private_nvccs
@@ -124,3 +125,9 @@ def test_lightgbm_is_compiled_only_where_that_can_work(version, is_rebuilt, majo
     assert bool(remedy.actions) == is_rebuilt
     assert remedy.commands[0][-1] == f"lightgbm=={version if is_rebuilt else '4.6.0'}"
     assert private_nvccs(needs_of(snapshot, True, (), build))[0].release.startswith(major)
+
+
+@pytest.mark.parametrize(("version", "gpu"), [("4.6.0", True), ("4.7.0", False)])
+def test_lightgbms_wheel_for_windows_has_lost_its_opencl_device(version, gpu):
+    contents = LockContents(LockPlatform("Windows", "x86_64", "3.12"), {})
+    assert LIBRARIES["lightgbm"].forecast(LockEntry("lightgbm", version), contents).gpu == gpu

@@ -69,8 +69,7 @@ class Child:
     """Starts at once, so that several can run side by side. Use it in a `with` block.
 
     The child gets a process group of its own, or on Windows a job object. That ends with the child, with the block,
-    and with ongpu. `kept` is for the user's own code, which may start daemons: on Linux a keeper then ends those too,
-    and `pid` is the keeper's.
+    and with ongpu. `kept` is for the user's own code, which may start daemons: on Linux a keeper then ends those too.
     """
 
     def __init__(
@@ -79,10 +78,6 @@ class Child:
         self._deadline = time.monotonic() + limit
         self._partial = b""
         self._piped = system.PipedProcess(argv, env, [*OWN_PYTHON, WORKERS / "keeper.py"] if kept else [])
-
-    @property
-    def pid(self) -> int:
-        return self._piped.process.pid
 
     def pids(self) -> list[int]:
         """Return the ids under which it may work. On Windows a venv's python.exe leaves that to a second process."""

@@ -6,15 +6,20 @@ from ongpu.logs.explain import explain
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding
 from ongpu.model.secrets import masked_part
-from ongpu.model.snapshot import Snapshot
+from ongpu.model.snapshot import Environment, Snapshot
 from ongpu.model.versions import numbers
 
 _OUTPUT_LINES = 8
 
 
+def require_answer(environment: Environment) -> None:
+    """Raise InputError if the interpreter did not answer, as on a dead mount."""
+    if not environment.version and environment.unknown:
+        raise InputError(environment.unknown[-1])
+
+
 def require_python(snapshot: Snapshot, command: str) -> None:
-    if not snapshot.environment.version and snapshot.environment.unknown:  # the interpreter did not answer
-        raise InputError(snapshot.environment.unknown[-1])
+    require_answer(snapshot.environment)
     if numbers(version := snapshot.environment.version) < (3, 6):
         hint = "`ongpu doctor` works there, and `ongpu setup` makes a newer environment."
         raise InputError(f"{command} needs Python 3.6 or newer, and this is {version}", hint)

@@ -1,6 +1,7 @@
 """ongpu's own files on this machine: reading them, the one way to write one whole, and where the cache is."""
 
 import os
+import re
 import stat
 import sys
 import time
@@ -31,13 +32,24 @@ def replace(path: Path, data: bytes, durable: bool = False) -> None:
         file.write(data)
 
 
+def remove_drafts(path: Path) -> None:
+    """Delete the drafts that `replacing` has left of a file, when the program was killed."""
+    for name in names(path.parent):
+        if re.fullmatch(re.escape(_draft_start(path)) + "[0-9a-f]{12}", name):
+            path.with_name(name).unlink()
+
+
+def _draft_start(path: Path) -> str:
+    return f".{path.name[:50]}."
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
     """Give a draft that takes the place and the permissions of `path` when the block ends without an error.
 
     Whatever ends the program, the file is the old one or the new. `durable` holds that through a power cut.
     """
-    draft = path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}")
+    draft = path.with_name(_draft_start(path) + os.urandom(6).hex())
     try:
         old = path.stat()
     except FileNotFoundError:

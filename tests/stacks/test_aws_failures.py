@@ -19,7 +19,11 @@ def test_nothing_is_made_without_consent_quota_fit_or_network(user, aws):
     assert "--allow CIDR" in user.report(*named, *RUN).text
     for subnet in aws.ec2.describe_subnets()["Subnets"]:
         aws.ec2.delete_subnet(SubnetId=subnet["SubnetId"])
-    assert "no default VPC in us-east-1" in user.report(*named, *RUN).text
+    refusal = user.report(*named, *RUN)
+    assert "no default VPC in us-east-1" in refusal.text
+    assert refusal["findings"][0]["remedy"]["commands"] == [
+        ["aws", "ec2", "create-default-vpc", "--region", "us-east-1"]
+    ]
     assert not aws.made("ec2:ImportKeyPair")
 
 

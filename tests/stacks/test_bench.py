@@ -168,7 +168,7 @@ print(bool(tf.config.get_soft_device_placement()), devices)
 @pytest.mark.parametrize("name", ["tf-2.0", "tf-2.21"])
 def test_tensorflow_may_not_move_the_work_to_another_device(name, tmp_path):
     run = BenchRun(workload="cnn", framework="tensorflow", device="cpu", batch_size=10, planned_samples=1)
-    mnist_job(run, mnist.MnistData(*arrays(20, 10), "", 20, ""), 1).write(tmp_path, run, None)
+    mnist_job(run, mnist.MnistData(*arrays(20, 10), "", 20, ""), 1, RECIPES["cnn"]).write(tmp_path, run, None)
     command = [stack(name) / "bin/python", "-B", "-c", PLACEMENT, WORKERS / "bench", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "False {'CPU:0'}\n", done.stderr

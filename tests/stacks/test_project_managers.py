@@ -22,6 +22,7 @@ from tests.support.project_files import (
     POETRY,
     PROJECT,
     SOURCE,
+    T4,
     TABLES,
     UV_INDEX,
     WORKSPACE,
@@ -37,7 +38,7 @@ def cured(manager, root, prefix, *sync, own_index=True):
     environment, errors, change = examined(prefix, own_index)
     assert errors == ["driver-too-old"]
     before, expected = tree(root.parent), versions(prefix)
-    result = change_project(owner_of(prefix), change, environment)
+    result = change_project(owner_of(prefix), change, environment, T4)
     print(result.diff, *result.notes, sep="\n")
     assert tree(root.parent) == before and versions(prefix) == expected
     for path, data in result.files.items():
@@ -107,10 +108,10 @@ def test_a_failure_has_the_managers_words_and_no_manager_leaves_the_edit(made, m
     prefix = prefix_of(root)
     environment, _, change = examined(prefix, own_index=False)
     with pytest.raises(InstallError, match="`poetry lock` exited with code 1") as raised:
-        change_project(owner_of(prefix), change, environment)
+        change_project(owner_of(prefix), change, environment, T4)
     assert "strict" in raised.value.output
     monkeypatch.setenv("PATH", "/usr/bin")
-    result = change_project(owner_of(prefix), change, environment)
+    result = change_project(owner_of(prefix), change, environment, T4)
     assert result.manager_missing and list(result.files) == [root / "pyproject.toml"] and "2.10.0" in result.diff
 
 
@@ -131,7 +132,7 @@ def test_an_environment_made_anew_from_the_edited_file_is_cured(made, monkeypatc
     prefix = prefix_of(root)
     assert str(prefix) in json.loads(manage(manager, root, "env", "list", "--json"))["envs"]
     environment, _, change = examined(prefix, own_index)
-    result = change_project(owner_of(prefix), change, environment)
+    result = change_project(owner_of(prefix), change, environment, T4)
     print(result.diff)
     assert result.lock is None and not result.manager_missing
     for path, data in result.files.items():

@@ -232,3 +232,14 @@ def test_the_py_launcher_behind_the_stores_advertisement(windows):
     assert windows.report("doctor")["python"]["version"].startswith("3.11")
     listed = windows.ongpu("doctor", "--all-envs").stdout
     assert r"C:\Tools\Python311" in listed and "ONNX Runtime 1.22.0" in listed
+
+
+def test_a_kernel_that_the_user_has_installed(windows):
+    python = python_of(environment("torch-cpu"))
+    roaming = windows.home / "Roaming"
+    (roaming / "jupyter/kernels/mine").mkdir(parents=True)
+    argv = [windows.path_of(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    (roaming / "jupyter/kernels/mine/kernel.json").write_text(json.dumps({"argv": argv}))
+    windows.set(APPDATA=roaming, VIRTUAL_ENV=environment("torch-cpu", "plain"))
+    report = windows.report("doctor", "--kernel", "mine")
+    assert (report.codes, report["python"]["path"]) == (["cpu-only-build"], argv[0])

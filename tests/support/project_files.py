@@ -1,7 +1,10 @@
 """Projects as people write them, for each manager. URL stands for the indexes on loopback."""
 
+from ongpu.catalog import cuda
+from ongpu.install.choose import Platform
 from tests.support.projects import PYTHON
 
+T4 = Platform((cuda.offer("7.5", "535.104.05", None),), ("T4",), glibc="2.35", python="3.11")
 PROJECT = f'[project]\nname = "My_App"  # ours\nversion = "1"\nrequires-python = ">={PYTHON}"\n'
 SOURCE = '\n[[tool.poetry.source]]\nname = "main"\nurl = "URL/simple"\n'
 CU130 = SOURCE + '\n[[tool.poetry.source]]\nname = "new"\nurl = "URL/whl/cu130"\npriority = "explicit"\n'

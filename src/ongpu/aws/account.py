@@ -70,6 +70,10 @@ class Account:
         other.region = region
         return other
 
+    def command(self, *words: str) -> list[str]:
+        """Return a command of AWS's own command line, for this account and region."""
+        return ["aws", *words, "--region", self.region, *(["--profile", self.profile] if self.profile else [])]
+
     def call(self, action: str, **parameters: Any) -> Json:
         with self._method(action) as (client, name):
             answer: Json = getattr(client, name)(**parameters)

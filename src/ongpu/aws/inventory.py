@@ -244,7 +244,7 @@ def delete_image(account: Account, image: Json) -> None:
     for result in answer.get("DeleteSnapshotResults", []):
         if result["ReturnCode"] not in ("success", "skipped"):  # skipped: another image uses it
             snapshot = result["SnapshotId"]
-            command = ["aws", "ec2", "delete-snapshot", "--snapshot-id", snapshot, "--region", account.region]
+            command = account.command("ec2", "delete-snapshot", "--snapshot-id", snapshot)
             summary = f"The snapshot {snapshot} could not be removed, and costs money"
             raise cloud_error("aws-failed", summary, "Remove it.", f"AWS: {result['ReturnCode']}", command=command)
 

@@ -176,7 +176,7 @@ def _network(account: Account, row: InstanceType, options: LaunchOptions) -> tup
             "aws-failed",
             f"The account has no default VPC in {account.region}, or none with a subnet",
             "Name a subnet that you can reach with `--subnet`, or make the default VPC.",
-            command=["aws", "ec2", "create-default-vpc", "--region", account.region],
+            command=account.command("ec2", "create-default-vpc"),
         )
     zones = offerings.zones(account, [row.name]).get(row.name, set())
     by_price: dict[str, float] = {}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from ongpu.aws import quotas
 from ongpu.aws.offerings import Offering, shipped
@@ -16,6 +16,7 @@ from ongpu.catalog import cuda, drivers, instances
 from ongpu.catalog.instances import InstanceType
 from ongpu.frameworks import FRAMEWORKS, releases
 from ongpu.install.choose import Platform
+from ongpu.install.newer_releases import named_versions
 from ongpu.install.request import Request
 from ongpu.install.setup_plan import make_plan, wanted_releases
 from ongpu.model.aws import dollars
@@ -44,6 +45,7 @@ class InstanceNeeds(NamedTuple):
     software: Request | FixedSoftware
     gpus: int = 1
     gpu_gib: float = 0
+    python: str | None = None  # that a request must be installed for, such as 3.10
 
     def too_small(self, row: InstanceType) -> str | None:
         """Return why a type has too few or too small cards, or None."""
@@ -100,21 +102,22 @@ def judge(needs: InstanceNeeds, offers: list[Offering]) -> list[Candidate]:
         else:
             hardware = (row.gpu, row.machine, row.own_image)
             if hardware not in by_hardware:
-                by_hardware[hardware] = _suitability(needs.software, row)
+                by_hardware[hardware] = _suitability(needs, row)
             judged = by_hardware[hardware]
         candidates.append(Candidate(offering, judged))
     return candidates
 
 
-def _suitability(software: Request | FixedSoftware, row: InstanceType) -> Suitability:
+def _suitability(needs: InstanceNeeds, row: InstanceType) -> Suitability:
+    software = needs.software
     if isinstance(software, FixedSoftware):
         return _by_doctor(software.examine(row), row)
     if unknown_build := _beyond_catalogue(software):
         return Suitability("unknown", unknown_build)
     if not row.capability:
         return _unknown_card(row)
-    platform = platform_for(row)
-    plan, findings = make_plan(software, platform, None, _IMAGE_PYTHON)
+    platform = platform_for(row)._replace(python=needs.python)
+    plan, findings = make_plan(software, platform, None, needs.python or _IMAGE_PYTHON)
     if not plan:
         return Suitability("misfit", findings[0].summary, tuple(findings))
     notes = []
@@ -274,13 +277,6 @@ def _beyond_catalogue(request: Request) -> str | None:
     specifiers, wanted = wanted_releases(request)
     for name in (name for name, rows in wanted.items() if not rows):
         last = max(Version(row.version) for row in releases(name))
-        if any(_is_at_least(clause.version, last) for clause in specifiers[name]):
+        if any(version >= last for version in named_versions(specifiers[name])):
             return f"{FRAMEWORKS[name].title} {specifiers[name]} is beyond ongpu's catalogue, which ends at {last}"
     return None
-
-
-def _is_at_least(version: str, least: Version) -> bool:
-    try:
-        return Version(version.removesuffix(".*")) >= least
-    except InvalidVersion:  # === takes any text
-        return False

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from ongpu import child
+from ongpu.aws.steps import LOGS
 from ongpu.model.errors import InputError
 from ongpu.model.secrets import SHAPES
 from ongpu.model.words import size
@@ -27,7 +28,7 @@ _SECRET_NAME = re.compile(
 _SECRET_TEXT = re.compile("|".join(SHAPES).encode())
 _READ = 1 << 18  # of each file, in looking for those
 # A folder with one of these is an environment or an earlier run's results, whatever its name.
-_NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "_ongpu")
+_NOT_SOURCE = ("pyvenv.cfg", "conda-meta", LOGS)
 
 
 class ProjectFiles(NamedTuple):

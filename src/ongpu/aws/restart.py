@@ -104,8 +104,7 @@ def out_of_reach(account: Account, record: Ec2Run, instance: Json, refusals: lis
     evidence.append(f"results: in ~{record.config.image.user}/{FOLDER}/project, on {volume or 'its root disk'}")
     commands = [record.command("attach")]
     if volume:
-        snapshot = ["aws", "ec2", "create-snapshot", "--volume-id", volume, "--region", account.region]
-        commands.append([*snapshot, "--profile", account.profile] if account.profile else snapshot)
+        commands.append(account.command("ec2", "create-snapshot", "--volume-id", volume))
     advice = (
         "Attach again later. Or take a snapshot of the disk, make a volume from that, and mount it on any instance. "
         "Do not detach the disk, terminate the instance or cancel its spot request."

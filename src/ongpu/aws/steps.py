@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ongpu.aws.record import JobSpec
 
 LOGS = "_ongpu"  # beside the project there, and in the results' folder here
+SETUP_REPORT, RUN_REPORT = "setup.json", "run.json"  # in that folder
 
 
 class JobStep(NamedTuple):
@@ -25,11 +26,11 @@ def steps(job: JobSpec, ongpu: list[str], folder: str) -> list[JobStep]:
         setup += ["--python-version", job.python_version]
     for file in job.requirements:
         setup += ["-r", file]
-    found = [JobStep("setup", [*setup, *job.specs], busy=True, output=f"{LOGS}/setup.json")]
+    found = [JobStep("setup", [*setup, *job.specs], busy=True, output=f"{LOGS}/{SETUP_REPORT}")]
     if job.command:
         guard = ["--require-gpu"] if job.require_gpu else []
         guard += ["--grace", f"{job.grace:g}", "--python", env]
-        guard += ["--report", f"{folder}/{LOGS}/run.json", "--html", f"{folder}/{LOGS}/run.html"]
+        guard += ["--report", f"{folder}/{LOGS}/{RUN_REPORT}", "--html", f"{folder}/{LOGS}/run.html"]
         found.append(JobStep("job", [*ongpu, "run", *guard, "--", *job.command], busy=False, in_environment=True))
     if job.bench is not None:  # half of it is on the CPU
         # At this depth, `ongpu compare ongpu-results` finds the record of every run.

@@ -8,7 +8,7 @@ import numpy
 
 from ongpu.bench.backbones import BACKBONES, Weights
 from ongpu.bench.mnist import MnistData
-from ongpu.bench.recipes import RECIPES, STYLE, MnistRecipe
+from ongpu.bench.recipes import STYLE, MnistRecipe
 from ongpu.bench.trainers import TRAINERS
 from ongpu.bench.weights import first_weights
 from ongpu.model.bench import BenchRun
@@ -45,8 +45,8 @@ def _loss_scale(run: BenchRun) -> int:
     return _STYLE_SCALE if run.workload == "style" else _FP16_SCALE
 
 
-def mnist_job(run: BenchRun, data: MnistData, epochs: int, recipe: MnistRecipe | None = None) -> TrainingJob:
-    recipe, trainer = recipe or RECIPES[run.workload], TRAINERS[run.framework]
+def mnist_job(run: BenchRun, data: MnistData, epochs: int, recipe: MnistRecipe) -> TrainingJob:
+    trainer = TRAINERS[run.framework]
     count = recipe.trained_on(len(data.train_labels))
     arrays = {
         "train_images": data.train_images[-count:],

@@ -101,7 +101,7 @@ class BenchSession:
             data=data.name,
             target_accuracy=recipe.target if data.name == "mnist" else None,
         ):
-            job = mnist_job(run, data, epochs)
+            job = mnist_job(run, data, epochs, recipe)
             fault = self.train(choice, run, job, self.quick_seconds() if options.quick else None)
             if fault and fault.code in OUT_OF_MEMORY:
                 fault = msgspec.structs.replace(fault, remedy=Remedy("Free some memory, or lower `--batch-size`."))

@@ -39,6 +39,11 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
         """Return its version, with the CUDA that tells it from the other builds of that version."""
         return f"{self.version}+{self.index}" if self.index else self.version
 
+    def companion_pin(self, name: str, version: str | None = None) -> str:
+        """Return the requirement for a companion's build for the same CUDA, by default the one released with it."""
+        pin = f"{name}=={version or self.companions[name]}"
+        return f"{pin}+{self.index}" if self.index else pin
+
 
 def index_label(cuda_release: str) -> str:
     """Return `cu126` for 12.6: the folder on a framework's own index, and the end of its wheels' versions."""

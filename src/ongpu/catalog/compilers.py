@@ -1,6 +1,6 @@
 """What each release of nvcc compiles for, and with. It serves for one that is not on disk, or that cannot be asked."""
 
-from ongpu.catalog.cuda import DRIVERS
+from ongpu.catalog.cuda import DRIVERS, generation
 from ongpu.model.versions import numbers, older
 
 # conda-forge's nvcc starts at 12.0. 12.7 had no toolkit.
@@ -13,8 +13,8 @@ _TARGETS = {
     "50": ("7.0", "13.0"), "52": ("7.0", "13.0"), "53": ("7.0", "13.0"),
     "60": ("8.0", "13.0"), "61": ("8.0", "13.0"), "62": ("8.0", "13.0"), "70": ("9.0", "13.0"), "72": ("9.1", "13.0"),
     "75": ("10.0", None), "80": ("11.0", None), "86": ("11.1", None), "87": ("11.5", None), "89": ("11.8", None),
-    "90": ("11.8", None), "100": ("12.8", None), "103": ("12.9", None), "110": ("13.0", None),
-    "120": ("12.8", None), "121": ("12.9", None),
+    "90": ("11.8", None), "100": ("12.8", None), "103": ("12.9", None), "107": ("13.4", None),
+    "110": ("13.0", None), "120": ("12.8", None), "121": ("12.9", None),
 }  # fmt: skip
 # From each release on, the newest GCC that its crt/host_config.h accepts. torch.utils.cpp_extension has the same.
 _NEWEST_GCC = {
@@ -40,6 +40,14 @@ def targets_of(release: str) -> tuple[str, ...]:
         for number, (first, dropped) in _TARGETS.items()
         if not older(release, first) and (not dropped or older(release, dropped))
     )
+
+
+def first_release_for(capability: str) -> str | None:
+    """Return the first release of nvcc and ptxas that knows a card."""
+    if known := _TARGETS.get(capability.replace(".", "")):
+        return known[0]
+    row = generation(capability)
+    return row.first_cuda if row else None
 
 
 def newest_gcc(release: str) -> int:

@@ -4,7 +4,7 @@ from ongpu.catalog.builds import index_label
 from ongpu.checks.describe import framework_for
 from ongpu.frameworks import host_of_companion
 from ongpu.frameworks.base import FOR_ROCM, Framework
-from ongpu.model.actions import Action, Install, Rebuild, ReplaceBuild
+from ongpu.model.actions import Action, Rebuild, ReplaceBuild, same_release_for
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.snapshot import Build, Environment, Snapshot
 
@@ -63,9 +63,6 @@ def _cpu_only_companion(environment: Environment, build: Build) -> Finding | Non
         return None
     example = framework.companions[build.name]
     summary = f"{build.label} is a CPU-only build, so its own operators, such as `{example}`, fail on the GPU"
-    label = index_label(host.cuda)
-    from_index = Install(
-        [f"{build.name}=={build.version.partition('+')[0]}+{label}"], [build.name], label, advice_only=True
-    )
+    from_index = same_release_for(build.name, build.version, index_label(host.cuda), advice_only=True)
     remedy = Remedy(f"Install it from {framework.title}'s index.", actions=[from_index])
     return Finding("cpu-only-build", "warning", summary, [], remedy, build.name)

@@ -4,10 +4,9 @@ from msgspec.structs import replace
 
 from ongpu.catalog import cards, cuda
 from ongpu.catalog.libraries import family
-from ongpu.checks.describe import base_of
 from ongpu.checks.judge import asked_name, selected
 from ongpu.checks.kernels import fits
-from ongpu.checks.roles import main_builds
+from ongpu.checks.roles import must_fit
 from ongpu.model.snapshot import Build, Card, Driver, Snapshot
 from ongpu.model.versions import numbers, older
 from ongpu.model.words import listed
@@ -17,8 +16,7 @@ def deciding_builds(snapshot: Snapshot, framework: str | None) -> list[Build]:
     """Return the GPU builds that must all fit a card."""
     environment = snapshot.environment
     judged = selected(snapshot, asked_name(environment, framework) if framework else None)
-    deciding = [build for build in judged if build in main_builds(environment)] or judged
-    return [build for build in deciding if build.gpu and not base_of(environment, build)]
+    return must_fit(environment, judged)
 
 
 def fitting_capabilities(snapshot: Snapshot, builds: list[Build]) -> list[str]:

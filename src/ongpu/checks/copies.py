@@ -4,9 +4,9 @@ import re
 
 from ongpu.catalog.libraries import family, versioned
 from ongpu.checks.describe import framework_for
-from ongpu.checks.integrity import incomplete_suppliers, lost_names, reinstall
+from ongpu.checks.integrity import incomplete_suppliers, lost_names
 from ongpu.model import paths
-from ongpu.model.actions import Action, AddLibraries, MakeFindable
+from ongpu.model.actions import Action, AddLibraries, MakeFindable, reinstall
 from ongpu.model.snapshot import OWN_FOLDER, Build, Copy, Environment, Library
 from ongpu.model.versions import older, short
 
@@ -20,7 +20,7 @@ def usable_copy(environment: Environment, build: Build, name: str) -> Copy | Non
     damaged = {flaw.path for flaw in build.flaws if flaw.kind == "damaged"}
     copies = [copy for copy in environment.copies if copy.name == name and copy.path not in damaged]
     copies = [copy for copy in copies if not older(copy.version, floor) and not _is_for_other_cuda(copy, build)]
-    return min(copies, key=lambda copy: (not _added_by_fix(copy), _BEST_PLACE.index(copy.place)), default=None)
+    return min(copies, key=lambda copy: (not is_added_by_fix(copy.path), _BEST_PLACE.index(copy.place)), default=None)
 
 
 def unused_copies(environment: Environment, build: Build) -> dict[str, Copy]:
@@ -71,8 +71,8 @@ def _is_lacking(build: Build, library: Library) -> bool:
 
 def _is_better(environment: Environment, copy: Copy, loaded: str) -> bool:
     loaded_from_outside = not paths.is_inside(loaded, environment.prefix)
-    return copy.place in ("wheel", "environment") and (loaded_from_outside or _added_by_fix(copy))
+    return copy.place in ("wheel", "environment") and (loaded_from_outside or is_added_by_fix(copy.path))
 
 
-def _added_by_fix(copy: Copy) -> bool:
-    return f"/{OWN_FOLDER}/" in paths.with_slashes(copy.path)
+def is_added_by_fix(path: str) -> bool:
+    return f"/{OWN_FOLDER}/" in paths.with_slashes(path)

@@ -1,7 +1,7 @@
 """Environments that are not whole: a change that never ended, and wheels that have lost files."""
 
 from ongpu.catalog.libraries import wheel_stem
-from ongpu.model.actions import Install
+from ongpu.model.actions import reinstall
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Build, Environment, Package
@@ -43,9 +43,3 @@ def incomplete_suppliers(environment: Environment, build: Build) -> list[Package
 def lost_names(package: Package) -> list[str]:
     """Return the file names of the libraries that a wheel has lost."""
     return [file.rpartition("/")[2] for file in package.missing]
-
-
-def reinstall(packages: list[Package]) -> Install:
-    """Return the action that installs the same releases again."""
-    pins = [f"{package.name}=={package.version}" for package in packages]
-    return Install(pins, [package.name for package in packages])

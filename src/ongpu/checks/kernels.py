@@ -40,7 +40,7 @@ def fits(snapshot: Snapshot, build: Build) -> list[Fit]:
     cards: list[Card | None] = [*judged_cards(snapshot)] or [None]
     wants = [(needs_of(build, binary), binary) for binary in binaries]
     for card in cards:
-        offer = cuda.offer(card.capability if card else None, driver.version, driver.compat_cuda or driver.cuda)
+        offer = cuda.offer(card.capability if card else None, driver.version, driver.highest_cuda)
         options = [Fit(card, fit(needs, offer), needs, offer, binary) for needs, binary in wants]
         best = min(options, key=lambda option: (*_BEST_FIRST, option.outcome).index(option.outcome))
         results.append(_compiled(best) if best.outcome == "gpu-too-old" and compiles(build) else best)

@@ -12,12 +12,22 @@ from ongpu.checks.linux_machine import STUB_REMEDY
 from ongpu.checks.missing_libraries import missing_library_faults
 from ongpu.checks.windows_libraries import unfit_cpp_runtime
 from ongpu.model import paths
-from ongpu.model.actions import Action, Install, Manual
+from ongpu.model.actions import Action, Install, Manual, reinstall
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.names import required_name
 from ongpu.model.shells import shell_of
-from ongpu.model.snapshot import Binary, Build, Copy, Environment, Flaw, Library, Snapshot
+from ongpu.model.snapshot import (
+    BY_LD_PRELOAD,
+    SYSTEM_LIBRARIES,
+    Binary,
+    Build,
+    Copy,
+    Environment,
+    Flaw,
+    Library,
+    Snapshot,
+)
 from ongpu.model.versions import numbers, older, short
 
 
@@ -82,7 +92,7 @@ def _loads(library: Library) -> str:
 
 def _better_copy(environment: Environment, library: Library) -> Copy | None:
     """Return the environment's own copy, when the loader picks another that is not known to be newer."""
-    if library.route not in (environment.conventions.library_path, "the system's libraries", "LD_PRELOAD"):
+    if library.route not in (environment.conventions.library_path, SYSTEM_LIBRARIES, BY_LD_PRELOAD):
         return None
     own = (copy for copy in environment.copies if copy.name == library.name and copy.place in ("wheel", "environment"))
     return next((copy for copy in own if copy.path != library.path and not older(copy.version, library.version)), None)
@@ -136,7 +146,7 @@ def _damaged(environment: Environment, build: Build, flaw: Flaw) -> LibraryFault
         in_wheel = "/nvidia/" in paths.with_slashes(flaw.path)
         owner = environment.package(wheel(key, build.cuda) or "") if build.cuda and in_wheel else None
         if owner:
-            actions.append(Install([f"{owner.name}=={owner.version}"], [owner.name]))
+            actions.append(reinstall([owner]))
         actions += library_actions(environment, build)
     elif build.version:
         actions.append(Install([environment.pin(build)], [build.distribution]))

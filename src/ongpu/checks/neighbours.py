@@ -1,11 +1,11 @@
 """Faults between builds in one process, where the first to load a library of some name loads it for all."""
 
 from ongpu.catalog.libraries import FAMILIES, family, wheel, wheel_folder
-from ongpu.checks.copies import library_actions
+from ongpu.checks.copies import is_added_by_fix, library_actions
 from ongpu.model import paths
 from ongpu.model.actions import Manual
 from ongpu.model.findings import Finding, Remedy
-from ongpu.model.snapshot import OWN_FOLDER, Build, Environment, Library
+from ongpu.model.snapshot import Build, Environment, Library
 from ongpu.model.versions import numbers, older, short
 
 # These gain functions from release to release, or check their version, under one file name.
@@ -61,16 +61,14 @@ def _for_other_cuda(environment: Environment, build: Build) -> Finding | None:
     if major < 11 or build.hosts:
         return None
     for library in build.libraries:
-        key = family(library.name)
-        if (
-            key not in ("cudnn", "nccl")
-            or library.optional
-            or f"/{wheel_folder(key, '12')}/" not in (library.path or "")
-        ):
+        key, path = family(library.name), paths.with_slashes(library.path or "")
+        if key not in ("cudnn", "nccl") or library.optional:
+            continue
+        if f"/{wheel_folder(key, '12', environment.conventions)}/" not in path or is_added_by_fix(path):
             continue
         prefix = f"nvidia-{FAMILIES[key].wheel}-cu"
         installed = [package.name for package in environment.packages if package.name.startswith(prefix)]
-        if len(installed) != 1 or installed[0] == wheel(key, str(major)) or f"/{OWN_FOLDER}/" in (library.path or ""):
+        if len(installed) != 1 or installed[0] == wheel(key, str(major)):
             continue
         other = installed[0].removeprefix(prefix)
         summary = f"{build.label} is for CUDA {major}, and loads a {FAMILIES[key].title} for CUDA {other}"

@@ -2,6 +2,7 @@
 
 import posixpath
 
+from ongpu.catalog.cuda import generation
 from ongpu.checks.cards import judged_cards
 from ongpu.checks.describe import outcome
 from ongpu.frameworks import NVCC_USERS, PREBUILT_OR_COMPILED
@@ -11,7 +12,7 @@ from ongpu.model.actions import UseToolchain
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.fit import best_target
 from ongpu.model.snapshot import Build, Msvc, Snapshot, Tool
-from ongpu.model.versions import numbers, older, short
+from ongpu.model.versions import numbers, short
 
 
 def nvcc_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
@@ -35,7 +36,7 @@ def nvcc_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
     targets = targets_of(nvcc.version)
     for card in judged_cards(snapshot)[:1]:
         # A card that is newer than the table may well be known to that nvcc.
-        if card.capability and older(card.capability, "13") and not best_target(targets, card.capability):
+        if card.capability and generation(card.capability) and not best_target(targets, card.capability):
             reason = f"nvcc is CUDA {nvcc.version}, which cannot compile for {card.name}"
             return [_misfit(build, nvcc, reason, f"a CUDA toolkit for compute capability {card.capability}")]
     from ongpu.checks.host_compiler import host_compiler_findings

@@ -15,7 +15,7 @@ from ongpu.model.versions import older, short
 
 def nvrtc_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
     """Minor releases of CUDA mix for machine code only: a driver refuses the PTX of any later one."""
-    highest = snapshot.driver.compat_cuda or snapshot.driver.cuda
+    highest = snapshot.driver.highest_cuda
     nvrtc = next((one for one in build.libraries if family(one.name) == "nvrtc" and one.version), None)
     release = short(nvrtc.version or "") if nvrtc else None
     if not build.compiles_ptx or not nvrtc or not highest or not release or not older(highest, release):

@@ -11,7 +11,7 @@ from ongpu.checks.cards import is_taken, judged_cards
 from ongpu.checks.describe import base_of, deciding_binaries, describe_targets
 from ongpu.checks.health import card_health, health_findings
 from ongpu.checks.kernels import Fit, fine, fits
-from ongpu.checks.roles import main_builds
+from ongpu.checks.roles import must_fit
 from ongpu.model.codes import NO_KERNELS
 from ongpu.model.diagnosis import BuildSummary, Diagnosis, DriverSummary, GpuSummary, LibrarySummary, PythonSummary
 from ongpu.model.findings import Finding, Verdict, has_error
@@ -87,8 +87,7 @@ def summarise(snapshot: Snapshot, builds: list[Build], findings: list[Finding]) 
 
 def _gpus(snapshot: Snapshot, builds: list[Build], findings: list[Finding]) -> list[GpuSummary]:
     environment = snapshot.environment
-    deciding = [build for build in builds if build in main_builds(environment)] or builds
-    results = [fits(snapshot, build) for build in deciding if build.gpu and not base_of(environment, build)]
+    results = [fits(snapshot, build) for build in must_fit(environment, builds)]
     # A fault of one card's kernels or health is that card's alone; any other error stops them all.
     of_health = health_findings(snapshot)
     all_fail = has_error(finding for finding in findings if finding.code not in NO_KERNELS and finding not in of_health)

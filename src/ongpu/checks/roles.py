@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ongpu.checks.describe import framework_for
+from ongpu.checks.describe import base_of, framework_for
 from ongpu.frameworks import KNOWN
 from ongpu.frameworks.base import Role
 from ongpu.model.findings import Finding
@@ -23,6 +23,12 @@ def role_of(build: Build) -> Role:
 def main_builds(environment: Environment) -> list[Build]:
     """Return the builds that someone must have wanted, whether for the GPU or not."""
     return [build for build in environment.builds if role_of(build) in ("main", "mostly-cpu")]
+
+
+def must_fit(environment: Environment, judged: list[Build]) -> list[Build]:
+    """Return those of the judged builds whose kernels decide whether a card will do."""
+    deciding = [build for build in judged if build in main_builds(environment)] or judged
+    return [build for build in deciding if build.gpu and not base_of(environment, build)]
 
 
 def capped(environment: Environment, finding: Finding, asked: str | None) -> Finding:

@@ -27,7 +27,7 @@ def missing_tools(environment: Environment, build: Build) -> list[str]:
 
 def tool_wheel(build: Build, name: str) -> str | None:
     """Return the wheel that brings a tool. NVIDIA's has ptxas and libdevice, but no nvcc."""
-    return wheel_name("cuda-nvcc", build.cuda) if build.cuda and name != "nvcc" else None
+    return wheel_name("cuda-nvcc", build.cuda) if build.cuda else None
 
 
 def unused_tool_home(environment: Environment, build: Build) -> str | None:

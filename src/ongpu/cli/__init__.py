@@ -44,7 +44,8 @@ class Commands(LazyGroup):
         streams.fill_closed()
         streams.system.prepare_streams()
         # On Windows click expands wildcards and variables, as no shell there does. A job's words must stay as they are.
-        kwargs.setdefault("windows_expand_args", sys.argv[1:2] not in (["run"], ["build"]))
+        has_job = sys.argv[1:2] in (["run"], ["build"]) or sys.argv[1:3] == ["aws", "run"]
+        kwargs.setdefault("windows_expand_args", not has_job)
         try:
             # Also in `parse_args` and `invoke`, since between them and here click takes a closed pipe for exit code 1.
             with errors.reported():

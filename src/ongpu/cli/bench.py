@@ -121,10 +121,10 @@ def _on_hosts(options: BenchOptions, remote: Selection, as_json: bool) -> NoRetu
     else:
         common.show(fleet_text(report, host_bench_text))
     if report.runs:
-        saved = f"\nSaved in {click.format_filename(folder)}"
+        saved = f"Saved in {click.format_filename(folder)}"
         if len(report.hosts) > 1:
             saved += f"; `{command_line(['ongpu', 'compare', str(folder)])}` puts them side by side"
-        common.show(plain(saved), err=True)
+        common.show(f"\n{plain(saved)}", err=True)
     if interrupted:
         sys.exit(_INTERRUPTED)
     sys.exit(1 if failed else 0)

@@ -50,7 +50,7 @@ def command(
     """
     common.require_linux_or_windows("build")
     from ongpu.workflows.build import BuildOptions, build
-    from ongpu.workflows.run import CannotStartError
+    from ongpu.workflows.jobs import CannotStartError
 
     options = BuildOptions(python, gpus, driver, libraries, dry_run)
     try:

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from ongpu.cli import common, recording, streams
+from ongpu.model.time_limits import GRACE
 from ongpu.render.text import plain
 from ongpu.workflows.recorder import Recorder
 
@@ -13,10 +14,10 @@ from ongpu.workflows.recorder import Recorder
 @click.option("--require-gpu", is_flag=True, help="End the job, and exit 3, if it does no GPU work.")
 @click.option(
     "--grace",
-    default=120.0,
+    default=GRACE,
     type=common.Amount(0),
     metavar="SECONDS",
-    help="How long the job may take to start using the GPU. Default: 120.",
+    help=f"How long the job may take to start using the GPU. Default: {GRACE:g}.",
 )
 @click.option(
     "--memory-fraction",
@@ -50,7 +51,8 @@ def command(
       ongpu run --memory-fraction 0.8 --html run.html -- python style.py
     """
     common.require_linux_or_windows("run")
-    from ongpu.workflows.run import CannotStartError, GuardOptions, guard
+    from ongpu.workflows.jobs import CannotStartError
+    from ongpu.workflows.run import GuardOptions, guard
 
     options = GuardOptions(require_gpu, grace, memory_fraction, memory_growth, python)
     recorder = Recorder(report_file, html_file, recording.notice)

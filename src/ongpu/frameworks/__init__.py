@@ -35,7 +35,8 @@ CPU_ONLY = {name: value for one in FRAMEWORKS.values() for name, value in one.va
 CPU_ONLY["CUDA_VISIBLE_DEVICES"] = "-1"
 THREAD_COUNTS = ("OMP_NUM_THREADS", *(name for one in FRAMEWORKS.values() for name in one.variables.thread_counts))
 # Packages that call nvcc at run time, and whether they seek it on PATH alone.
-NVCC_USERS = {"pycuda": True, "deepspeed": False, "flashinfer-python": False, "gsplat": False, "exllamav2": False}
+NVCC_USERS = {"pycuda": True, "flashinfer-python": False, "gsplat": False, "exllamav2": False}
+NVCC_USERS |= {name: one.seeks_nvcc == "on-path" for name, one in LIBRARIES.items() if one.seeks_nvcc}
 # Those of them that compile all their kernels at first use, unless the wheel brings them.
 PREBUILT_OR_COMPILED = ("gsplat", "exllamav2")
 OPENS_OR_FAILS = tuple(name for name, one in LIBRARIES.items() if one.opens_libraries)
@@ -55,6 +56,11 @@ def module_of(distribution: str) -> Framework | None:
 def host_of_companion(distribution: str) -> Framework | None:
     """Return the framework that this package is released in step with."""
     return next((framework for framework in FRAMEWORKS.values() if distribution in framework.companions), None)
+
+
+def released_with(distribution: str) -> Framework | None:
+    """Return the framework that this distribution is, or is a companion of."""
+    return framework_of(distribution) or host_of_companion(distribution)
 
 
 def canonical(name: str) -> str:

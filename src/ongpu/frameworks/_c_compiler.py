@@ -1,6 +1,5 @@
 """What it takes to compile a C module for the user's Python at run time, and how to get what is missing."""
 
-import re
 from pathlib import Path
 
 from ongpu.frameworks.base import Site
@@ -8,6 +7,7 @@ from ongpu.model.findings import Remedy
 from ongpu.model.shells import shell_of
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.versions import short
+from ongpu.targets.venv import venv_settings
 
 COMPILER, C_HEADERS, PYTHON_HEADERS = "a C compiler", "the C library's headers", "Python.h"
 SEARCH = "for CC, and for gcc and clang on PATH"
@@ -65,8 +65,8 @@ def _python_includes(site: Site) -> list[str]:
     """Return where the headers of this Python belong; nothing if its installation cannot be found."""
     target, name = site.target, f"python{short(site.python)}"
     bases = [site.prefix, Path(target.real_path(site.prefix / "bin/python")).parent.parent]
-    if home := re.search(r"^home *= *(.+)", target.read(site.prefix / "pyvenv.cfg"), re.MULTILINE):
-        bases.append(Path(home[1]).parent)
+    if home := venv_settings(target, site.prefix).get("home"):
+        bases.append(Path(home).parent)
     if not site.first_file(bases, f"lib/{name}/os.py", f"lib64/{name}/os.py"):
         return []
     return [f"{base}/include/{name}{flags}" for base in bases for flags in ("", "t", "m", "d")]

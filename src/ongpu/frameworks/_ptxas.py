@@ -10,8 +10,6 @@ from ongpu.targets import Target
 
 _BANNER = re.compile(rb"Cuda compilation tools, release (\d+\.\d+)")
 _HEAD = 1 << 16  # the banner is among its first constants, of which there are megabytes
-# Cards that came after the first of their generation, by the `--help` of each release's ptxas.
-_LATE_CARDS = {"10.3": "12.9", "12.1": "12.9", "11.0": "13.0", "10.7": "13.4"}
 
 
 def release_of(target: Target, ptxas: str | Path) -> str | None:
@@ -23,12 +21,6 @@ def release_of(target: Target, ptxas: str | Path) -> str | None:
     except (OSError, DamagedError):
         return None
     return banner[1].decode() if banner else None
-
-
-def first_release_for(capability: str) -> str | None:
-    """Return the first release of ptxas that knows a card."""
-    generation = cuda.generation(capability)
-    return _LATE_CARDS.get(capability) or (generation.first_cuda if generation else None)
 
 
 def has_dropped(release: str, capability: str) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ongpu.catalog.builds import index_label
 from ongpu.frameworks.base import FOR_ROCM, Blueprint, BuildTool, Site
-from ongpu.model.actions import Install
+from ongpu.model.actions import Install, same_release_for
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.names import required_name
@@ -31,8 +31,9 @@ def came_along(distribution: Distribution, site: Site) -> bool:
     if not any(required_name(line) == distribution.name and "extra" not in line for line in lines):
         return False
     # Only pip tells: uv and conda mark every package as requested.
-    metadata = distribution.location / f"{distribution.name.replace('-', '_')}-{distribution.version}.dist-info"
-    return site.target.read(metadata / "INSTALLER").strip() != "pip" or not site.target.exists(metadata / "REQUESTED")
+    if not distribution.metadata or site.metadata_of(distribution, "INSTALLER").strip() != "pip":
+        return True
+    return not site.target.exists(distribution.metadata / "REQUESTED")
 
 
 def beside_torch(environment: Environment, build: Build, requirement: str, advice_only: bool = False) -> Install:
@@ -47,8 +48,7 @@ def for_other_cuda(build: Build, cuda: str, torch: Build, action: Install | None
 
     Unless `action` says otherwise, the remedy is the same release from PyTorch's index.
     """
-    label = index_label(torch.cuda or "")
-    action = action or Install([f"{build.name}=={build.version.partition('+')[0]}+{label}"], [build.name], label)
+    action = action or same_release_for(build.name, build.version, index_label(torch.cuda or ""))
     summary = f"{build.label} was built for CUDA {cuda}, and PyTorch for CUDA {torch.cuda}"
     remedy = Remedy("Install the build for that CUDA.", actions=[action])
     return Finding("package-conflict", "error", summary, [], remedy, build.name)

@@ -100,4 +100,4 @@ def _outcomes(snapshot: Snapshot, series: WheelSeries) -> list[Outcome]:
     cards = driver.offered_cards
     needs = cuda.needs(series.cuda, tuple(series.targets.split()))
     capabilities = [card.capability for card in cards] or [None]
-    return [fit(needs, cuda.offer(capability, driver.version, driver.cuda)) for capability in capabilities]
+    return [fit(needs, cuda.offer(capability, driver.version, driver.highest_cuda)) for capability in capabilities]

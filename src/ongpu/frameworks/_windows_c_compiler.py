@@ -1,6 +1,5 @@
 """What triton-windows needs to compile a C module at run time. It follows its runtime/build.py and windows_utils.py."""
 
-import re
 from pathlib import Path
 
 from ongpu.frameworks._c_compiler import COMPILER
@@ -9,6 +8,7 @@ from ongpu.model import paths
 from ongpu.model.findings import Remedy
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.versions import short
+from ongpu.targets.venv import venv_settings
 
 PYTHON_HEADERS, PYTHON_LIBS = "Python's `include` folder", "Python's `libs` folder"
 SEARCH = "for CC, for its own tcc.exe, and for cl, gcc and clang on PATH"
@@ -42,8 +42,7 @@ def _has_other_compiler(site: Site) -> bool:
 
 def _base_of(site: Site) -> Path:
     """Return the folder of the Python that a virtual environment was made from, or else the environment's own."""
-    home = re.search(r"^home *= *(.+?)\s*$", site.target.read(site.prefix / "pyvenv.cfg"), re.MULTILINE)
-    return Path(home[1]) if home else site.prefix
+    return Path(venv_settings(site.target, site.prefix).get("home") or site.prefix)
 
 
 def how_to_get(snapshot: Snapshot, needs: list[str]) -> Remedy:

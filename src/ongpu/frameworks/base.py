@@ -55,6 +55,10 @@ class Site(NamedTuple):
     def get(self, name: str) -> Distribution | None:
         return next((found for found in self.distributions if found.name == name), None)
 
+    def metadata_of(self, distribution: Distribution, name: str) -> str:
+        """Return the text of one of its metadata's files, such as INSTALLER, or "" if it has none."""
+        return self.target.read(distribution.metadata / name) if distribution.metadata else ""
+
     def first_file(self, folders: list[Path], *patterns: str) -> Path | None:
         """Return the first match, by order of pattern and then of folder. Only a last part may have wildcards.
 
@@ -131,6 +135,7 @@ class OwnIndex(msgspec.Struct, frozen=True):
     builds_of: Callable[[Release], list[Release]]  # the other builds of a default wheel's release
     windows_builds_of: Callable[[Release], list[Release]] = lambda default: []  # given its default wheel for Linux
     targets: Callable[[str, str], tuple[str, ...]] = lambda version, cuda: ()  # of a build there, for x86-64
+    has_all_builds: Callable[[str], bool] = lambda address: False  # a page that lists those for every CUDA
 
 
 class Pairing(msgspec.Struct, frozen=True):
@@ -167,7 +172,7 @@ class Packaging(msgspec.Struct, frozen=True):
     # For one that stands on another: the newest release that the specifier accepts, or None.
     pairing: Callable[["SpecifierSet"], Pairing | None] = lambda specifier: None
     editions: tuple[Edition, ...] = ()  # of a library, in place of releases: `setup` takes the first that fits
-    brings_triton_since: str | None = None  # and with it the need for a C compiler
+    c_compiler_since: str | None = None  # from this release on, it or what it brings calls one at run time
     linux_only: bool = False  # no GPU build of it is published for native Windows
     last_for_windows: str | None = None  # the last series of releases that had one
     on_windows: str = ""  # what can be used there in its place, as a sentence
@@ -260,6 +265,7 @@ class Framework(msgspec.Struct, frozen=True):
     # The same for older releases, by the first release that no longer takes them, oldest first.
     older_build_variables: Mapping[str, Mapping[str, str]] = MappingProxyType({})
     source_links: tuple[str, ...] = ("cudart", "cublas")  # the families that a build from source will load
+    seeks_nvcc: Literal["on-path", "anywhere"] | None = None  # for one that calls it at run time
     newest_nvcc: Callable[[str], str | None] = lambda version: None  # the last CUDA major that can compile a release
 
     numpy2_since: str | None = None  # the first release built against NumPy 2
@@ -310,6 +316,11 @@ def parts_opening(paths: Sequence[Path | None], opens: Sequence[str | None]) -> 
     if parts:
         parts[0] = parts[0]._replace(opens=tuple(filter(None, opens)))
     return tuple(parts)
+
+
+def links_rocm(needed: Sequence[str]) -> bool:
+    """Return whether a binary that needs these libraries is built for AMD's cards."""
+    return any(name.removeprefix("lib").startswith("amdhip64") for name in needed)
 
 
 def assigned(text: str, name: str) -> str | None:

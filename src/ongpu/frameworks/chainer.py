@@ -9,7 +9,7 @@ from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
 from ongpu.model.locks import Forecast, LockContents, LockEntry
 from ongpu.model.snapshot import Build, Environment
-from ongpu.model.versions import numbers, short
+from ongpu.model.versions import exact_versions, numbers, short
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
@@ -35,7 +35,7 @@ def conflicts(environment: Environment, chainer: Build) -> list[Finding]:
 
 
 def pairing(specifier: "SpecifierSet") -> Pairing | None:
-    exact = [clause.version for clause in specifier if clause.operator == "==" and "*" not in clause.version]
+    exact = exact_versions(specifier)
     version = next(filter(specifier.contains, exact or LAST_OF_EACH_MAJOR), None)
     major = numbers(version)[0] if numbers(version) else 0
     if not 2 <= major <= 7:

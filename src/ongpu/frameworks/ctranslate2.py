@@ -6,7 +6,7 @@ from pathlib import Path
 from ongpu.catalog.libraries import family
 from ongpu.formats.errors import DamagedError
 from ongpu.frameworks._dll_folders import cuda_path_folders
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site
+from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site, links_rocm
 from ongpu.model.actions import Install, Manual
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
@@ -44,7 +44,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
     parts = [Part(module)] if module and module != library else []
     try:
         with site.target.system.open_library(library) as elf:
-            if any(name.startswith("libamdhip") for name in elf.needed):
+            if links_rocm(elf.needed):
                 return Blueprint(False, FOR_ROCM)
             links_cublas = any(family(name) == "cublas" for name in elf.needed)
             opens = () if links_cublas else tuple(sorted(elf.constants(site.target.system.opened_by_name)))
@@ -88,7 +88,7 @@ def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
     if not build.gpu:
         return Remedy("Install the wheel from PyPI, which has CUDA.", actions=[Install([NAME], [NAME])])
     if (
-        older(snapshot.driver.cuda, "12")
+        older(snapshot.driver.highest_cuda, "12")
         and not older(build.cuda, "12")
         and older(snapshot.environment.version, "3.13")
     ):

@@ -30,6 +30,8 @@ from ongpu.model.versions import numbers, older
 from ongpu.targets.system import PreloadFolders
 
 # The extensions that everyday array code loads. cuDNN, NCCL and cuTENSOR are extras.
+# From this release on, it loads these only when they are called, and opens NVRTC by name.
+LAZY_SINCE, LAZY = "13", ("curand", "cusparse", "cusolver", "cufft")
 MODULES = ("cublas", "runtime", "nvrtc", "curand", "cusparse", "cusolver", "cufft", "thrust")
 
 
@@ -40,8 +42,8 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
     folders = [backends / "libs", backends / "api", folder / "cuda"]
     paths = [path for name in MODULES if (path := site.first_file(folders, f"{name}.*so"))]
     release, cuda = numbers(distribution.version), _cuda(folder, distribution, site)
-    nvrtc = libraries.file_name("nvrtc", cuda) if cuda and release >= (13,) else None  # linked before 13
-    lazy = ("curand", "cusparse", "cusolver", "cufft") if release >= (13,) else ()
+    nvrtc = libraries.file_name("nvrtc", cuda) if cuda and release >= numbers(LAZY_SINCE) else None
+    lazy = LAZY if release >= numbers(LAZY_SINCE) else ()
     parts = [Part(path, lazy=path.name.startswith(lazy)) for path in paths]
     if parts and nvrtc:
         parts[0] = parts[0]._replace(opens=(nvrtc,))
@@ -113,8 +115,8 @@ def forecast(entry: LockEntry, contents: LockContents) -> Forecast:
     targets = possible_targets(release)
     targets += tuple(target.replace("sm", "compute") for target in targets[-1:])
     needs: tuple[str, ...] = ("cublas", "nvrtc")
-    lazy: tuple[str, ...] = ("curand", "cusparse", "cusolver", "cufft")
-    if older(row.version, "13"):
+    lazy: tuple[str, ...] = LAZY
+    if older(row.version, LAZY_SINCE):
         needs, lazy = ("cudart", *needs, *lazy), ()
     finds = () if older(row.version, "14") else (*needs, *lazy)
     brings = wheels_of(finds, release) if "ctk" in entry.extras else ()

@@ -61,6 +61,7 @@ FRAMEWORK = Framework(
     title="DeepSpeed",
     folders=("deepspeed",),
     distributions="deepspeed",
+    seeks_nvcc="anywhere",
     describe=describe,
     is_library=True,
     extends="torch",

@@ -6,7 +6,7 @@ from ongpu.formats import fatbin
 from ongpu.formats.errors import DamagedError
 from ongpu.frameworks._forecasts import wheels_of
 from ongpu.frameworks._twins import WheelSeries, fitting_wheel, from_conda, of_series
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site
+from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site, links_rocm
 from ongpu.model.actions import Install, Manual
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.installed import Distribution
@@ -44,8 +44,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint 
     except (OSError, DamagedError):  # the examination of this part says what is wrong with it
         return Blueprint(parts=(main,), facts=facts)
     if not has_kernels:
-        is_for_rocm = any(name.startswith("libamdhip64") for name in links)
-        return Blueprint(False, FOR_ROCM if is_for_rocm else "", facts=facts)
+        return Blueprint(False, FOR_ROCM if links_rocm(links) else "", facts=facts)
     required = [line for line in distribution.requires if ";" not in line]
     wheels = [line for line in required if line.startswith("nvidia")] if _loads_wheels(folder, site) else []
     if wheels:

@@ -48,7 +48,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint 
 def _built_for(distribution: Distribution, site: Site) -> str:
     """Return the release of PyTorch that its wheel or its conda package names, or nothing."""
     target, version = site.target, distribution.version
-    origin = target.read(distribution.location / f"flash_attn-{version}.dist-info/direct_url.json")
+    origin = site.metadata_of(distribution, "direct_url.json")
     if label := _LABEL.search(version + origin):
         return label[1]
     record = site.first_file([site.prefix / "conda-meta"], f"flash-attn-{version}-*.json")

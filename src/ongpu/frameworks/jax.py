@@ -138,10 +138,8 @@ def _conflict(summary: str, remedy: Remedy) -> Finding:
 
 
 def told_to_use_cpu(snapshot: Snapshot, jax: Build) -> list[Finding]:
-    if snapshot.driver.assumed:  # the variables are this machine's, and the verdict is for another
-        return []
     findings = []
-    for name, value in snapshot.host.variables.items():
+    for name, value in snapshot.program_variables.items():
         if name in PLATFORM_VARIABLES and value.split(",")[0] == "cpu":
             summary = f"{jax.label} will run on the CPU: {name} tells it to"
             findings.append(

@@ -6,7 +6,7 @@ from pathlib import Path
 from ongpu.formats import fatbin
 from ongpu.formats.errors import DamagedError
 from ongpu.frameworks._twins import from_conda
-from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site
+from ongpu.frameworks.base import FOR_ROCM, Blueprint, Edition, Framework, Packaging, Part, Site, links_rocm
 from ongpu.model.actions import Action, Install, Manual, Rebuild
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.installed import Distribution
@@ -41,7 +41,7 @@ def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
             links, has_opencl = elf.needed, bool(elf.constants(_HAS_OPENCL))
     except (OSError, DamagedError):  # the examination of this part says what is wrong with it
         return Blueprint(parts=parts, facts=facts)
-    if any(name.startswith("libamdhip64") for name in links):
+    if links_rocm(links):
         return Blueprint(False, FOR_ROCM, facts=facts)
     if not has_opencl:
         return Blueprint(False, facts=facts)
@@ -124,7 +124,7 @@ def newest_nvcc(version: str) -> str | None:
 
 def forecast(entry: LockEntry, contents: LockContents) -> Forecast:
     """Return that of PyPI's wheels. Whether their OpenCL device works depends on the machine."""
-    if contents.platform.system == "Windows" and entry.release:
+    if contents.platform.system == "Windows" and entry.release and not older(OPENCL_ON_WINDOWS, entry.release):
         return Forecast(facts={"device": "gpu"})
     return Forecast(False, "has no CUDA code in its wheel")
 

@@ -126,7 +126,7 @@ def _stub_driver(snapshot: Snapshot, build: Build) -> list[Finding]:
 
 def _switched_off(snapshot: Snapshot, build: Build) -> list[Finding]:
     for name, effect in SWITCHES.items():
-        if _is_on(snapshot.host.variables.get(name)):
+        if _is_on(snapshot.program_variables.get(name)):
             summary = f"{build.label} cannot use the GPU: {name} {effect}"
             return [Finding("gpu-hidden", "error", summary, [], Remedy(f"Unset {name}."), build.name)]
     return []
@@ -154,7 +154,11 @@ def _toolkit_missing(snapshot: Snapshot, build: Build) -> list[Finding]:
 
 def _ptx_too_new(snapshot: Snapshot, build: Build) -> list[Finding]:
     """Return an error if NVVM writes PTX that nvJitLink or the driver cannot read."""
-    ptx, highest, linker = _SAME_PTX.get(build.cuda or "", build.cuda), snapshot.driver.cuda, build.facts.get("linker")
+    ptx, highest, linker = (
+        _SAME_PTX.get(build.cuda or "", build.cuda),
+        snapshot.driver.highest_cuda,
+        build.facts.get("linker"),
+    )
     if older(highest, short(build.cuda or "", 1)):  # the rule of fit says so
         return []
     start = f"{build.label} cannot use the GPU: its NVVM writes PTX of CUDA {build.cuda}"
@@ -170,7 +174,7 @@ def _ptx_too_new(snapshot: Snapshot, build: Build) -> list[Finding]:
 
 def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
     """Return how to get an NVVM that suits the card, the driver and the CUDA of the other packages."""
-    environment, highest = snapshot.environment, snapshot.driver.cuda
+    environment, highest = snapshot.environment, snapshot.driver.highest_cuda
     major = _cuda_major(snapshot, build)
     if build.facts.get("origin") == "conda":  # which it would go on preferring to a wheel
         limit = f"cuda-version<={highest}" if short(highest or "", 1) == major else f"cuda-version={major}"
@@ -209,7 +213,7 @@ def _others_use_cuda_13(environment: Environment, build: Build) -> bool:
 
 
 def _cuda_major(snapshot: Snapshot, build: Build) -> str:
-    cards, highest = [card.capability for card in snapshot.driver.offered_cards], snapshot.driver.cuda
+    cards, highest = [card.capability for card in snapshot.driver.offered_cards], snapshot.driver.highest_cuda
     uses_13 = short(build.cuda or "", 1) == "13" or _others_use_cuda_13(snapshot.environment, build)
     for major in ("13", "12") if uses_13 else ("12",):
         if not older(highest, major) and not any(older(card, cuda.needs(major).lowest) for card in cards):

@@ -115,7 +115,7 @@ def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
         twin = f"{GPU_TWIN}=={short(build.version, 3)}"
         return Remedy(f"Replace {CPU_TWIN} with {twin}.", actions=[Install([twin], installed)])
     # Going back from 3 to PyPI's 2.6 would break what needs it, such as PaddleOCR 3.
-    environment, index = snapshot.environment, OWN_INDEX.format(_index_label(snapshot.driver.cuda, cards))
+    environment, index = snapshot.environment, OWN_INDEX.format(_index_label(snapshot.driver.highest_cuda, cards))
     text = f"Uninstall {listed(installed or [CPU_TWIN])}, then install {GPU_TWIN} from PaddlePaddle's index at {index}"
     if not environment.prefix:  # as of a lock file, which has no installer to run
         return Remedy(text, actions=[Manual(text)])

@@ -126,9 +126,14 @@ def _no_variant(environment: Environment, build: Build, torch: Build) -> Finding
     return Finding("cuda-version-mismatch", "warning" if near else "error", summary, evidence, remedy, build.name)
 
 
+def has_all_builds(address: str) -> bool:
+    return re.search(r"/whl/?$|/whl/torch_stable\.html", address) is not None
+
+
 def companion_for(name: str, version: str) -> str:
     """Return what to install beside that PyTorch. From 2.11 torchaudio names none, yet needs 2.11."""
-    return f"{name}<2.11" if name == "torchaudio" and older(version, "2.11") else name
+    first = ".".join(map(str, OPEN_ENDED["torchaudio"]))
+    return f"{name}<{first}" if name == "torchaudio" and older(version, first) else name
 
 
 def versions_for(companion: str, specifier: "SpecifierSet") -> str:
@@ -256,12 +261,17 @@ FRAMEWORK = Framework(
     has_test_kernels=True,
     packaging=Packaging(
         own_index=OwnIndex(
-            "https://download.pytorch.org/whl", "ONGPU_TORCH_INDEX", other_builds, windows_builds, targets
+            "https://download.pytorch.org/whl",
+            "ONGPU_TORCH_INDEX",
+            other_builds,
+            windows_builds,
+            targets,
+            has_all_builds,
         ),
         named_as_published=True,
         pins_libraries=True,
         finds_wheels=True,
-        brings_triton_since="2",
+        c_compiler_since="2",  # through Triton
         with_libraries=with_libraries,
     ),
     extensions=Extensions(

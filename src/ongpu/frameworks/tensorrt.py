@@ -8,7 +8,7 @@ import msgspec
 from ongpu.catalog import cuda
 from ongpu.catalog.libraries import family, wheel_stem
 from ongpu.frameworks.base import Blueprint, Edition, Framework, Packaging, Part, Site, assigned
-from ongpu.model.actions import Install, Manual
+from ongpu.model.actions import Install, Manual, reinstall
 from ongpu.model.codes import Code
 from ongpu.model.findings import Finding, Remedy, Severity
 from ongpu.model.fit import best_target
@@ -122,17 +122,24 @@ def check(snapshot: Snapshot, build: Build) -> list[Finding]:
 
 
 def _unsupported(snapshot: Snapshot, build: Build, card: Card, severity: Severity) -> list[Finding]:
-    cut = _cut_for(card.capability)
-    code: Code
-    if cut and numbers(build.version) >= numbers(cut.first):
-        code, reason = "gpu-too-old", f"from {cut.first} on, it needs compute capability {cut.lowest_card}"
-    elif not older(card.capability, BLACKWELL) and older(build.version, BLACKWELL_SINCE):
-        code, reason = "gpu-too-new", f"that card needs TensorRT {BLACKWELL_SINCE} or newer"
-    else:
+    misfit = _misfit(build, card.capability)
+    if not misfit:
         return []
+    code, reason, _ = misfit
     remedy = gpu_build(snapshot, build) if severity == "error" else Remedy("Hide it with CUDA_VISIBLE_DEVICES.")
     evidence = [f"card: {card.name}, capability {card.capability}"]
     return [Finding(code, severity, f"{build.label} cannot use {card.name}: {reason}", evidence, remedy, build.name)]
+
+
+def _misfit(build: Build, capability: str | None) -> tuple[Code, str, str] | None:
+    """Return why a release cannot use a card, as a cause and in words, and the releases that can."""
+    cut = _cut_for(capability)
+    if cut and numbers(build.version) >= numbers(cut.first):
+        reason = f"from {cut.first} on, it needs compute capability {cut.lowest_card}"
+        return "gpu-too-old", reason, f"=={cut.last_before}"
+    if capability and not older(capability, BLACKWELL) and older(build.version, BLACKWELL_SINCE):
+        return "gpu-too-new", f"that card needs TensorRT {BLACKWELL_SINCE} or newer", f">={BLACKWELL_SINCE},<11"
+    return None
 
 
 def _cut_for(capability: str | None) -> CardCut | None:
@@ -153,21 +160,18 @@ def _lacks_resource(environment: Environment, build: Build, cards: list[Card]) -
     summary = f"{build.label} can run engines, but cannot build them for {listed(without)}"
     evidence = [f"wants: {core}_builder_resource, beside {core}"]
     damaged = [package for package in environment.packages if package.missing and FRAMEWORK.includes(package.name)]
-    again = [Install([f"{package.name}=={package.version}"], [package.name]) for package in damaged[:1]]
+    again = [reinstall([package]) for package in damaged[:1]]
     remedy = Remedy("Install its libraries again.", actions=[*again])
     return [Finding("cuda-library-missing", "warning", summary, evidence, remedy, build.name)]
 
 
 def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
     """Return the release nearest to the installed one that suits the first card and the driver."""
-    environment, highest = snapshot.environment, snapshot.driver.cuda
+    environment, highest = snapshot.environment, snapshot.driver.highest_cuda
     card = next((card.capability for card in snapshot.driver.offered_cards if card.capability), None)
-    cut = _cut_for(card)
     wanted = f"=={build.version}"
-    if cut and numbers(build.version) >= numbers(cut.first):
-        wanted = f"=={cut.last_before}"
-    elif card and not older(card, BLACKWELL) and older(build.version, BLACKWELL_SINCE):
-        wanted = f">={BLACKWELL_SINCE},<11"
+    if misfit := _misfit(build, card):
+        _, _, wanted = misfit
     elif older(highest, "12") and older(LAST_FOR_CUDA_11, build.version):
         wanted = f"=={LAST_FOR_CUDA_11}"
     if "libs" not in build.facts or older(wanted[2:], "10"):
@@ -175,7 +179,7 @@ def gpu_build(snapshot: Snapshot, build: Build) -> Remedy:
         text = f"Install {NAME}{wanted}, in a build for CUDA {short(highest or '12', 1)} or older."
         return Remedy(text, actions=[Manual(text)])
     major = "11" if older(highest, "12") else "12"
-    if build.cuda == "13" and not cut and not older(highest, "13"):
+    if build.cuda == "13" and not _cut_for(card) and not older(highest, "13"):
         major = "13"
     requirement = f"{NAME}-cu{major}{wanted}"
     return Remedy(f"Install {requirement} in its place.", actions=[_replacement(environment, requirement)])

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ongpu.catalog import cuda
+from ongpu.catalog.compilers import first_release_for
 from ongpu.frameworks import _c_compiler, _ptxas, _windows_c_compiler
 from ongpu.frameworks.base import Blueprint, Edition, Framework, Packaging, Part, Site, Variables, assigned
 from ongpu.model.actions import Install
@@ -274,7 +275,7 @@ def _ptxas_findings(snapshot: Snapshot, build: Build) -> list[Finding]:
 def _ptxas_fault(snapshot: Snapshot, build: Build, card: Card, name: str, release: str) -> tuple[Code, str, str] | None:
     """Return the cause, the reason, and the CUDA whose ptxas would do."""
     capability, driver = card.capability or "", snapshot.driver
-    highest, first = driver.cuda or cuda.highest_cuda_of(driver.version), _ptxas.first_release_for(capability)
+    highest, first = driver.highest_cuda or cuda.highest_cuda_of(driver.version), first_release_for(capability)
     start = f"its ptxas is of CUDA {release}"
     if older(release, first):
         return "gpu-too-new", f"{start}, which does not know {card.name}", f"CUDA {first}"
@@ -310,7 +311,10 @@ FRAMEWORK = Framework(
     check=check,
     check_when_named=full_check,
     packaging=Packaging(
-        editions=(Edition("triton"),), linux_only=True, on_windows="Ask for `triton-windows`, a port of it."
+        editions=(Edition("triton"),),
+        c_compiler_since="1.0",
+        linux_only=True,
+        on_windows="Ask for `triton-windows`, a port of it.",
     ),
     variables=Variables(read=("CC",)),
 )

@@ -65,11 +65,10 @@ def _fetch(change: Change, resolved: ResolvedChange, environment: Environment, s
             uv.install(lines, "--no-deps", "--prefix", str(stage))
         for folder, line in resolved.private.items():
             uv.install(engines.pinned([line]), "--no-deps", "--target", str(stage / folder))
-    if resolved.project and resolved.project.project.manager == "pixi":
-        # pixi downloads and installs again whatever another installer has signed.
+    if resolved.project and (installer := resolved.project.project.installer_mark):
         site = Path("Lib" if environment.system == "Windows" else "lib*/python*", "site-packages")
         for mark in stage.glob(f"{site.as_posix()}/*.dist-info/INSTALLER"):
-            files.replace(mark, b"uv-pixi")
+            files.replace(mark, installer.encode())
     if resolved.conda:
         engines.conda_install(resolved.conda, stage / toolkit_folder(resolved.conda))
 

@@ -5,22 +5,21 @@ from collections.abc import Sequence
 from ongpu.catalog.libraries import FAMILIES, family, wheel_stem
 from ongpu.checks.copies import missing_links, unused_copies
 from ongpu.checks.tools import tool_wheel, unused_tool_home
-from ongpu.frameworks import FRAMEWORKS, KNOWN
+from ongpu.frameworks import KNOWN
 from ongpu.install.indexes import binary_only, exact
 from ongpu.install.planner import Change, Step, needs_its_framework
 from ongpu.model import paths
 from ongpu.model.actions import Action, InstallDriver, Manual
 from ongpu.model.findings import Remedy
 from ongpu.model.names import required_name
-from ongpu.model.projects import syncing_manager_in
 from ongpu.model.shells import shell_of
-from ongpu.model.snapshot import Build, Driver, Environment, Snapshot
+from ongpu.model.snapshot import BY_RUNPATH, SYSTEM_LIBRARIES, Build, Driver, Environment, Snapshot
 from ongpu.model.versions import older
 from ongpu.model.words import listed
 
 # The loader takes a library by these routes only after it has looked on LD_LIBRARY_PATH.
-_YIELDING_ROUTES = ("LD_LIBRARY_PATH", "PATH", "RUNPATH", "the system's libraries")
-_CONDA_FORGE = ("--override-channels", "-c", "conda-forge")
+_YIELDING_ROUTES = ("LD_LIBRARY_PATH", "PATH", BY_RUNPATH, SYSTEM_LIBRARIES)
+CONDA_FORGE = ("--override-channels", "-c", "conda-forge")
 
 
 def spell(step: Step, snapshot: Snapshot, actions: list[Action], earlier: Sequence[Step] = ()) -> Remedy:
@@ -38,8 +37,8 @@ def spell(step: Step, snapshot: Snapshot, actions: list[Action], earlier: Sequen
         text = f"Only `ongpu fix` can {step.verb} {what}: no variable gets ahead of the copy that it loads now."
         return Remedy(text + alternatives(actions), actions=actions)
     commands = _wheel_commands(environment, change) + _private_commands(environment, change)
-    if commands and (manager := syncing_manager_in(environment.chosen)):
-        text += f" Pin that in the project too, or {manager}'s next sync undoes it."
+    if commands and environment.synced_by:
+        text += f" Pin that in the project too, or {environment.synced_by}'s next sync undoes it."
     commands += _conda_commands(environment, change) + _compile_commands(snapshot, change)
     for build in kept:
         for link, copy in missing_links(environment, build).items():
@@ -160,7 +159,7 @@ def _conda_commands(environment: Environment, change: Change) -> list[list[str]]
         return []
     verb = "install" if environment.kind == "conda" else "create"
     prefix = _toolkit_prefix(environment)
-    return shell_of(environment).run("conda", verb, "-y", "-p", prefix, *_CONDA_FORGE, *change.parts.conda)
+    return shell_of(environment).run("conda", verb, "-y", "-p", prefix, *CONDA_FORGE, *change.parts.conda)
 
 
 def _toolkit_prefix(environment: Environment) -> str:
@@ -175,7 +174,7 @@ def _library_folders(environment: Environment, change: Change) -> list[str]:
         # conda's Python has its own lib folder searched, for the binaries that let it.
         if not any(folder in binary.searched for build in kept for binary in build.binaries):
             folders.append(folder)
-    if not all(name in FRAMEWORKS and FRAMEWORKS[name].packaging.finds_wheels for name in change.make_findable):
+    if not change.finds_wheels:
         folders += [paths.join(environment.site_folders[-1], folder) for folder in change.parts.library_folders]
     for folder, line in change.private.items():
         in_wheel = f"nvidia/{wheel_stem(required_name(line))}/{system.library_folder}"

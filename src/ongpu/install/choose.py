@@ -34,7 +34,7 @@ def platform_of(snapshot: Snapshot, python: str | None = None) -> Platform:
     version = driver.version or snapshot.host.module_version
     if not version and not driver.cuda:
         version = drivers.choose(card.capability for card in cards).branch
-    offers = tuple(cuda.offer(card.capability, version, driver.cuda) for card in cards)
+    offers = tuple(cuda.offer(card.capability, version, driver.highest_cuda) for card in cards)
     machine = snapshot.host.machine if snapshot.host.system == "Linux" else "x86_64"
     names, system = tuple(card.name for card in cards), conventions_of(snapshot.host.system).name
     return Platform(offers, names, machine, snapshot.host.glibc, python, system=system)

@@ -97,8 +97,7 @@ def take_back_interrupted(prefix: Path) -> None:
         elif journal.record.finished and not journal.record.steps:  # setup's own
             discard(journal)
     remove_tree(prefix / _DISCARDED)
-    for draft in (prefix / OWN_FOLDER).glob(f".{Path(_MARK).name}.*"):
-        draft.unlink()
+    files.remove_drafts(prefix / _MARK)
 
 
 def discard(journal: Journal) -> None:
@@ -135,13 +134,10 @@ def create(wanted: Installation, prefix: Path) -> Path:
         if code:
             raise InstallError("pip install failed", output)
     journal = Journal.begin(prefix, [])
-    try:
+    with journal.undone_on_error():
         _fetch(wanted, python, journal.stage)
         journal.move_out(leaving)
         journal.move_in()
-    except BaseException:
-        journal.undo()
-        raise
     discard(journal)
     return python
 

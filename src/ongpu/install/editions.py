@@ -15,6 +15,7 @@ from ongpu.install.choose import Platform
 from ongpu.install.request import Request, requirement_name
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.fit import RUNS, fit
+from ongpu.model.versions import exact_versions
 
 
 class _Asked(NamedTuple):
@@ -104,9 +105,7 @@ def _with_edition(request: Request, asked: _Asked, edition: Edition) -> Request:
     if " --" not in line:
         requirement = Requirement(line)
         requirement.name = edition.distribution
-        pins = [
-            clause.version for clause in requirement.specifier if clause.operator == "==" and "*" not in clause.version
-        ]
+        pins = exact_versions(requirement.specifier)
         if not pins or pins[0] not in SpecifierSet(edition.versions):
             requirement.specifier &= edition.versions
         requirement.extras |= set(edition.extras)

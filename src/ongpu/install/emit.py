@@ -7,8 +7,9 @@ from collections.abc import Callable
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ongpu import extras
-from ongpu.frameworks import FRAMEWORKS
+from ongpu.frameworks import FRAMEWORKS, module_of
 from ongpu.install import powershell
+from ongpu.install.by_hand import CONDA_FORGE
 from ongpu.install.credentials import needed_variables, with_variables
 from ongpu.install.indexes import binary_only
 from ongpu.install.request import requirement_name
@@ -17,6 +18,7 @@ from ongpu.install.setup_plan import SetupPlan
 from ongpu.model.errors import InputError
 from ongpu.model.projects import Manager
 from ongpu.model.secrets import masked
+from ongpu.model.systems import LINUX
 from ongpu.model.versions import older
 
 # Where pip notes the address that a package came from, with any token in it.
@@ -95,7 +97,7 @@ def dockerfile(plan: SetupPlan) -> str:
         *(f"# By hand: {step}" for step in plan.parts.manual),
         f"FROM {base}",
     ]
-    if _has_triton(plan):
+    if _needs_c_compiler(plan):
         lines += ["# Triton, as under torch.compile, calls a C compiler.", f"RUN {json.dumps(['sh', '-c', _COMPILER])}"]
     lines += [
         *(f"RUN {json.dumps(command)}" for command in (create, *writes)),
@@ -121,9 +123,8 @@ def project(manager: Manager, plan: SetupPlan) -> str:
         notes.append(f"Also needs, from conda-forge: {' '.join(plan.parts.conda)}")
     if _library_folders(plan):
         notes.append(_FIX_FINDS_THEM)
-    machine = plan.releases[0].machine
     text = project_lines(
-        manager, plan.parts.wheels, plan.parts.index, plan.python, plan.parts.conda, machine, plan.system
+        manager, plan.parts.wheels, plan.parts.index, plan.python, plan.parts.conda, plan.machine, plan.system
     )
     return "".join(f"# {note}\n" for note in notes) + text
 
@@ -143,7 +144,7 @@ def _requirement_lines(plan: SetupPlan) -> tuple[list[str], list[str]]:
         # As an extra index it would offer its old copies of other people's packages too.
         own = [index.framework, *FRAMEWORKS[index.framework].companions]
         required = set(map(requirement_name, plan.parts.wheels))
-        options += [f"--find-links {index.url}/{name}/" for name in own if name in required]
+        options += [f"--find-links {index.page(name)}" for name in own if name in required]
     if names := binary_only(plan.python):
         options.append(f"--only-binary {','.join(names)}")
     lines = [*options, *plan.parts.wheels]
@@ -173,12 +174,13 @@ def _install_instruction(names: list[str]) -> str:
     return f"RUN {mounts} {json.dumps(['sh', '-c', ' && '.join(steps)])}"
 
 
-def _has_triton(plan: SetupPlan) -> bool:
+def _needs_c_compiler(plan: SetupPlan) -> bool:
     for release in plan.releases:
-        since = FRAMEWORKS[release.framework].packaging.brings_triton_since
+        since = FRAMEWORKS[release.framework].packaging.c_compiler_since
         if since and not older(release.version, since):
             return True
-    return "triton" in map(requirement_name, plan.parts.wheels)
+    modules = (module_of(requirement_name(line) or "") for line in plan.parts.wheels)
+    return any(module and module.is_library and module.packaging.c_compiler_since for module in modules)
 
 
 def _needs_conda(plan: SetupPlan) -> bool:
@@ -186,13 +188,13 @@ def _needs_conda(plan: SetupPlan) -> bool:
 
 
 def _conda_arguments(plan: SetupPlan) -> list[str]:
-    return ["--override-channels", "-c", "conda-forge", f"python={plan.python}", "pip", *plan.parts.conda]
+    return [*CONDA_FORGE, f"python={plan.python}", "pip", *plan.parts.conda]
 
 
 def _library_folders(plan: SetupPlan) -> list[str]:
     """Return the folders for LD_LIBRARY_PATH, under the prefix. Without ongpu, nothing preloads the libraries."""
     if plan.parts.conda:
-        return ["lib"]
+        return [LINUX.conda_library_folder]
     return [f"lib/python{plan.python}/site-packages/{folder}" for folder in plan.parts.library_folders]
 
 

@@ -18,7 +18,15 @@ from ongpu.install.in_use import require_unused
 from ongpu.install.local import long_path, remove_tree
 from ongpu.install.project_files import EditedFiles, FileEdit, ProjectRecord
 from ongpu.install.records import name_of
-from ongpu.install.reversal import MARKS, Move, exists, is_record, lost_files, plan_reversal, reinstalled_files
+from ongpu.install.reversal import (
+    MARKS,
+    Move,
+    brought_records,
+    exists,
+    lost_files,
+    plan_reversal,
+    reinstalled_files,
+)
 from ongpu.model.errors import InputError
 from ongpu.model.snapshot import JOURNAL, OWN_FOLDER
 
@@ -168,8 +176,7 @@ class Journal:
     def replaced_since(self) -> list[str]:
         """Return the distributions of this fix that something else has installed, removed or replaced."""
         moves = self.moves
-        brought = [move.path for move in moves if not move.outward and move.has_happened and is_record(move.path)]
-        gone = [name_of(path.parent) for path in brought if not path.exists()]
+        gone = [name_of(path.parent) for path in brought_records(moves) if not path.exists()]
         return list(dict.fromkeys([*gone, *plan_reversal(moves).installed_since]))
 
     def lost_backups(self) -> list[Path]:

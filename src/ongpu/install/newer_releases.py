@@ -1,7 +1,10 @@
 """Releases that the index has and the catalogue does not."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from ongpu.catalog.builds import Release
 from ongpu.catalog.libraries import wheel_stem
@@ -50,6 +53,13 @@ def beyond_catalogue(
 
 
 def _accepts_newer(specifier: SpecifierSet, version: str) -> bool:
-    names_newer = any(Version(clause.version.removesuffix(".*")) > Version(version) for clause in specifier)
+    names_newer = any(named > Version(version) for named in named_versions(specifier))
     has_no_cap = specifier.contains("999")
     return names_newer or has_no_cap
+
+
+def named_versions(specifier: SpecifierSet) -> Iterator[Version]:
+    """Yield the version in each clause."""
+    for clause in specifier:
+        with suppress(InvalidVersion):  # === takes any text
+            yield Version(clause.version.removesuffix(".*"))

@@ -10,6 +10,7 @@ from ongpu.install.indexes import Index
 from ongpu.model.systems import LINUX, WINDOWS, Conventions, conventions_of
 from ongpu.model.versions import numbers, older, short
 
+ARCHIVE = "https://developer.nvidia.com/cuda-toolkit-archive"
 # The releases of conda-forge's cudatoolkit, and its cuDNN for each. cuDNN's builds for 11 serve every 11.x.
 _CONDA_TOOLKITS = ("9.2", "10.0", "10.1", "10.2", "11.0", "11.1", "11.2", "11.3", "11.5", "11.6", "11.7", "11.8")
 _OLDEST_CONDA_CUDNN = "7.6.5"
@@ -69,7 +70,7 @@ def wheel_folders(release: str, keys: tuple[str, ...], system: Conventions = LIN
 
 
 def toolkit_by_hand(release: str) -> str:
-    return f"Install CUDA {short(release)} from https://developer.nvidia.com/cuda-toolkit-archive"
+    return f"Install CUDA {short(release)} from {ARCHIVE}"
 
 
 def for_libraries(release: str, cudnn: str | None, keys: tuple[str, ...], system: Conventions = LINUX) -> Parts:

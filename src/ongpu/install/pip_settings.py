@@ -33,7 +33,7 @@ def pip_options() -> list[str]:
     # pip takes the best version from all its indexes.
     if values("extra-index-url"):
         options.append("--index-strategy=unsafe-best-match")
-    if values("no-index")[:1] in (["1"], ["true"], ["yes"]):
+    if "".join(values("no-index")).lower() in ("1", "true", "t", "yes", "y", "on"):  # all that pip takes for true
         options.append("--no-index")
     return options
 

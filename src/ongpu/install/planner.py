@@ -15,7 +15,7 @@ from ongpu.checks.copies import unused_copies
 from ongpu.checks.describe import extension_hosts
 from ongpu.checks.nvcc import may_get_toolchain
 from ongpu.checks.tools import missing_tools, tool_wheel
-from ongpu.frameworks import FRAMEWORKS, KNOWN, framework_of, host_of_companion
+from ongpu.frameworks import FRAMEWORKS, KNOWN, released_with
 from ongpu.install.choose import Platform, platform_of
 from ongpu.install.indexes import Index
 from ongpu.install.parts import Parts, cudnn_cap, for_libraries, wheel_folders
@@ -34,6 +34,7 @@ from ongpu.model.actions import (
 )
 from ongpu.model.codes import NO_KERNELS
 from ongpu.model.findings import Finding
+from ongpu.model.locks import BUILD_LABEL
 from ongpu.model.markers import marker_facts
 from ongpu.model.names import required_name
 from ongpu.model.snapshot import Build, Environment, Snapshot
@@ -54,6 +55,11 @@ class Change:
     private: dict[str, str] = field(default_factory=dict)  # by a folder of its own, a wheel kept out of site-packages
     of_old_cuda: list[str] = field(default_factory=list)  # those in `remove` that give way to another CUDA major
     moved: dict[str, str] = field(default_factory=dict)  # the new version of each package that has to follow
+
+    @property
+    def finds_wheels(self) -> bool:
+        """Return whether the builds that must load new libraries find NVIDIA's wheels without help."""
+        return all(name in FRAMEWORKS and FRAMEWORKS[name].packaging.finds_wheels for name in self.make_findable)
 
     def add(self, other: "Change") -> None:
         self.parts.add(other.parts)
@@ -208,9 +214,9 @@ def _install(environment: Environment, action: Install, subject: str | None) -> 
     names = [requirement_name(line) for line in action.requirements]
     if None in names:  # a package's metadata is damaged, so no installer would take this either
         return None
-    owner = next(filter(None, (host_of_companion(name or "") or framework_of(name or "") for name in names)), None)
+    owner = next(filter(None, (released_with(name or "") for name in names)), None)
     # Only the framework's own index has a labelled build, such as 2.5.1+cu121.
-    labels = re.findall(r"\+(cu\d+|cpu)\b", " ".join(action.requirements))
+    labels = re.findall(rf"\+({BUILD_LABEL})\b", " ".join(action.requirements))
     label = action.index or next(iter(labels), None)
     index = Index(owner.name, label) if owner and owner.packaging.own_index and label else None
     change = Change(Parts(list(action.requirements), index=index), list(action.replaces))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ongpu.files import names
+from ongpu.model.paths import is_path_file
 from ongpu.model.snapshot import Environment
 
 _SITE_IMPORT = b"import site"
@@ -12,7 +13,7 @@ def files_without_site(environment: Environment) -> list[Path]:
     """Return the ._pth files that lack the line."""
     if not environment.portable:
         return []
-    found = [Path(environment.prefix, name) for name in names(environment.prefix) if name.lower().endswith("._pth")]
+    found = [Path(environment.prefix, name) for name in names(environment.prefix) if is_path_file(name)]
     return [path for path in found if _SITE_IMPORT not in path.read_bytes().splitlines()]
 
 

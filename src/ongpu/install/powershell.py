@@ -4,6 +4,7 @@ import re
 
 from ongpu.frameworks import FRAMEWORKS
 from ongpu.install.setup_plan import SetupPlan
+from ongpu.model.systems import WINDOWS
 
 _STOP_ON_FAILURE = "if ($LASTEXITCODE) { exit $LASTEXITCODE }"  # $ErrorActionPreference does not cover programs
 
@@ -35,7 +36,7 @@ def _last_step(plan: SetupPlan) -> list[str]:
     """Return the line that says how NVIDIA's libraries are found, unless they are without help."""
     folders = [f"Lib/site-packages/{folder}" for folder in plan.parts.library_folders]
     if plan.parts.conda:
-        folders = ["Library/bin"]
+        folders = [WINDOWS.conda_library_folder]
     if not folders:
         return []
     if not plan.releases or not all(FRAMEWORKS[row.framework].packaging.searches_path for row in plan.releases):

@@ -25,6 +25,11 @@ _LINE = (
 )
 
 
+def stored_path(path: str, site: Path, environment: Environment) -> str:
+    """Return a path as the manifest keeps it: one inside the environment is relative, so that it can move along."""
+    return os.path.relpath(path, site) if is_inside(path, environment.prefix) else path
+
+
 def extended_manifest(known: Manifest, site: Path, snapshot: Snapshot, builds: list[str]) -> Manifest:
     """Return the manifest of `site`, with what these builds still miss ahead of what they load already."""
     environment = snapshot.environment
@@ -32,7 +37,7 @@ def extended_manifest(known: Manifest, site: Path, snapshot: Snapshot, builds: l
     imports, tool_homes = dict(known.imports), dict(known.tool_homes)
 
     def portable(path: str) -> str:
-        return os.path.relpath(path, site) if is_inside(path, environment.prefix) else path
+        return stored_path(path, site, environment)
 
     for build in environment.builds:
         if build.name not in builds or build.name not in with_findings:

@@ -1,6 +1,5 @@
 """A fix's edits of a project's files. They lie outside the environment, so the journal keeps copies of both sides."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,9 +80,7 @@ class EditedFiles:
         for path, (before, after) in self._copies.items():
             if _content(path) == after.read_bytes():
                 files.replace(path, before.read_bytes(), durable=True)
-            for name in files.names(path.parent):  # a kill can leave the draft of `files.replace`
-                if re.fullmatch(rf"\.{re.escape(path.name[:50])}\.[0-9a-f]{{12}}", name):
-                    (path.parent / name).unlink()
+            files.remove_drafts(path)
 
     def changed_since(self) -> dict[Path, Path]:
         """Return each file that someone else has edited or deleted, with the copy from before the fix."""

@@ -56,15 +56,20 @@ def replacement_for(environment: Environment, build: Build, platform: Platform) 
         removed += companions
     for leader, since in leaders.items():
         if not _requires(environment, leader, release):
-            parts.wheels.append(f"{leader}>={since}")
+            parts.wheels.append(leader_requirement(leader, since))
             removed.append(leader)
     return Replacement(release, parts, removed)
+
+
+def leader_requirement(distribution: str, since: str) -> str:
+    """Return the requirement that lets an application move with the framework that it pins."""
+    return f"{distribution}>={since}"
 
 
 def _companion(extensions: Extensions, name: str, release: Release) -> str:
     """Return the requirement for a companion. On Windows, one without a label would take the CPU build."""
     if release.system == "Windows" and release.index and name in release.companions:
-        return f"{name}=={release.companions[name]}+{release.index}"
+        return release.companion_pin(name)
     return extensions.companion_for(name, release.version)
 
 

@@ -1,6 +1,5 @@
 """What the user asked for, as pip spells it."""
 
-import platform
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -15,13 +14,13 @@ from packaging.utils import NormalizedName, canonicalize_name
 from ongpu.frameworks import DEFAULT, FRAMEWORKS, host_of_companion, stands_for
 from ongpu.frameworks.base import Edition, Framework
 from ongpu.install.indexes import is_own_address
-from ongpu.install.manifests.lines import CUDA, LEFT_OUT, PYTHON
+from ongpu.install.manifests.lines import CUDA, INDEX_OPTIONS, LEFT_OUT, PYTHON
 from ongpu.model.errors import InputError
 from ongpu.model.locks import BUILD_LABEL
 from ongpu.model.markers import marker_facts
 from ongpu.model.paths import is_windows_path
 
-_INDEX_OPTION = re.compile(r"--(index-url|extra-index-url|find-links) (\S+)")
+_INDEX_OPTION = re.compile(rf"({'|'.join(INDEX_OPTIONS)}) (\S+)")
 _CHOOSES_BUILD = re.compile(r"cuda|cudnn|ctk|[cgt]pu|rocm")  # in an extra
 
 
@@ -48,18 +47,18 @@ def parse(
     specs: list[str], files: list[Path], python: str | None = None, machine: str | None = None, system: str = "Linux"
 ) -> Request:
     """Return the request. Markers are judged for `system` on `machine` with `python`, or else for those at hand."""
-    from ongpu.install.requirements_file import constraint_lines, lines_of  # `doctor` needs this module, but not that
+    # `doctor` needs this module, but not that
+    from ongpu.install.requirements_file import constraint_lines, lines_of, planned_platform
 
-    if not machine:
-        machine = platform.machine() if platform.system() == "Linux" else "x86_64"
-    facts = marker_facts(system, machine, python or platform.python_version())
+    planned = planned_platform(system, machine, python)
+    facts = marker_facts(*planned)
     cuda: dict[str, str] = {}
     hashed: dict[str, str] = {}
     extras: dict[str, set[str]] = {}
     direct: list[str] = []
     request, from_files = _with_project_options(
         Request({}, [], cuda, hashed, extras, direct=direct, system=system),
-        [line for file in files for line in lines_of(file, system=system)],
+        [line for file in files for line in lines_of(file, planned=planned)],
     )
     asked_for = set()
     for line, place in [*((spec, "") for spec in specs), *from_files]:
@@ -188,7 +187,7 @@ def _with_own_indexes(request: Request, lines: list[tuple[str, str]]) -> Request
                 continue
             if release := _cuda_of_label(label):
                 # As the only index it would have to serve pip and every other package too.
-                extra = f"--extra-index-url {option[2]}" if option[1] == "index-url" else line
+                extra = f"--extra-index-url {option[2]}" if option[1] == "--index-url" else line
                 request = request._replace(
                     others=[extra if other == line else other for other in request.others],
                     cuda={framework.name: release, **request.cuda},
@@ -203,7 +202,7 @@ def _with_own_indexes(request: Request, lines: list[tuple[str, str]]) -> Request
 
 def _serves(framework: Framework, option: str, url: str, request: Request) -> bool:
     """Return whether an index is there for the framework. Other projects name their folders in the same way."""
-    if option == "index-url" or is_own_address(framework.name, url) or framework.name in url.lower():
+    if option == "--index-url" or is_own_address(framework.name, url) or framework.name in url.lower():
         return True
     return all(is_option(line) or requirement_name(line) in framework.companions for line in request.others)
 

@@ -1,6 +1,7 @@
 """Read a requirements file or a project's file into lines, by pip's rules for comments, options and includes."""
 
 import os
+import platform
 import re
 import shlex
 from collections.abc import Iterator
@@ -12,9 +13,9 @@ from ongpu.install.credentials import VARIABLE
 from ongpu.install.manifests import conda, pyproject
 from ongpu.install.manifests.lines import CUDA, LEFT_OUT, PYTHON, option
 from ongpu.model.errors import InputError
+from ongpu.model.locks import LockPlatform
 
 LARGEST_FILE = 4 << 20
-INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 _SHORT_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-f": "--find-links", "-i": "--index-url"}
 _WITH_VALUE = (
     *_SHORT_OPTIONS.values(), "--extra-index-url", "--trusted-host", "--no-binary", "--only-binary", "--use-feature",
@@ -23,14 +24,23 @@ _WITH_VALUE = (
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
 
 
-def lines_of(file: Path, including: tuple[Path, ...] = (), system: str = "Linux") -> Iterator[tuple[str, str]]:
+def planned_platform(system: str = "Linux", machine: str | None = None, python: str | None = None) -> LockPlatform:
+    """Return the interpreter that a file is read for. What is not given is as in ongpu's own."""
+    if not machine:
+        machine = platform.machine() if platform.system() == "Linux" else "x86_64"
+    return LockPlatform(system, machine, python or platform.python_version())
+
+
+def lines_of(
+    file: Path, including: tuple[Path, ...] = (), planned: LockPlatform | None = None
+) -> Iterator[tuple[str, str]]:
     """Yield each line with its place, as a prefix for messages. The lines of an included file stand in for its `-r`.
 
     Each option gets a line of its own, under its long name, but for `-c` and `-e`.
     """
     if file.resolve() in including:
         raise InputError(f"`{file}` includes itself")
-    for line, place in _placed_lines(file, system):
+    for line, place in _placed_lines(file, planned or planned_platform()):
         if not line.startswith("-") or line.startswith(("-e", "--editable")):
             # A variable in an address may be a secret, and is left for the installer.
             yield line if "@" in line or "://" in line else _expanded(line), place
@@ -40,7 +50,7 @@ def lines_of(file: Path, including: tuple[Path, ...] = (), system: str = "Linux"
             if name in (PYTHON, CUDA, LEFT_OUT):
                 yield option(name, value), place
             elif name == "--requirement" and "://" not in value:
-                yield from lines_of(beside, (*including, file.resolve()), system)
+                yield from lines_of(beside, (*including, file.resolve()), planned)
             elif name == "--constraint":
                 yield f"-c {value if '://' in value else beside.resolve()}", place
             elif name == "--find-links" and "://" not in value and os.path.exists(beside):
@@ -49,10 +59,10 @@ def lines_of(file: Path, including: tuple[Path, ...] = (), system: str = "Linux"
                 yield f"{name} {value}".strip(), place
 
 
-def _placed_lines(file: Path, system: str) -> Iterator[tuple[str, str]]:
+def _placed_lines(file: Path, planned: LockPlatform) -> Iterator[tuple[str, str]]:
     text = _text_of(file)
     if file.suffix.lower() == ".toml":
-        yield from ((line, f"{file}: ") for line in pyproject.project_lines(file, text, system))
+        yield from ((line, f"{file}: ") for line in pyproject.project_lines(file, text, planned))
     elif file.suffix.lower() in (".yml", ".yaml"):
         for line in conda.environment_lines(file, text):
             # conda runs pip in the file's own folder.

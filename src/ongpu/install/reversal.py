@@ -73,9 +73,14 @@ def plan_reversal(moves: list[Move]) -> Reversal:
     return Reversal(sorted(taken), kept.keys() | (others - displaced), obsolete - wanted)
 
 
+def brought_records(moves: list[Move]) -> list[Path]:
+    """Return the record of each distribution that was moved in."""
+    return [move.path for move in moves if not move.outward and move.has_happened and is_record(move.path)]
+
+
 def reinstalled_files(moves: list[Move], kept: set[str]) -> list[Path]:
     """Return the files that an installer has added since, when it installed a release of the fix once more."""
-    brought = [move.path for move in moves if not move.outward and move.has_happened and is_record(move.path)]
+    brought = brought_records(moves)
     known = kept | {str(move.path) for move in moves}
     owned = [path for record in brought if str(record) not in kept for path in owned_files(record.parent)]
     return [Path(path) for path in owned if path not in known and os.path.isfile(path)]

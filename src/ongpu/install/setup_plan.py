@@ -21,7 +21,7 @@ from ongpu.model.findings import Finding, Remedy
 from ongpu.model.fit import fit
 from ongpu.model.snapshot import Host
 from ongpu.model.systems import conventions_of
-from ongpu.model.versions import PYTHONS, numbers, short
+from ongpu.model.versions import PYTHONS, exact_versions, numbers, short
 from ongpu.model.words import listed
 
 OWN_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
@@ -35,6 +35,7 @@ class SetupPlan(NamedTuple):
     other_cuda: str = "unknown"  # for a plan without a framework's build
     compiled: Sequence[str] = ()  # requirements that `ongpu build` installs afterwards
     system: str = "Linux"
+    machine: str = "x86_64"
     left_out: Sequence[str] = ()  # what the files say and the plan does not follow
 
     @property
@@ -175,7 +176,14 @@ def make_plan(
         if FRAMEWORKS[name].packaging.last_for_windows and specifiers[name].contains("999"):
             passed.insert(0, windows_builds.missing_builds(FRAMEWORKS[name]))
     plan = SetupPlan(
-        python, chosen, parts, passed, compiled=request.compiled, system=platform.system, left_out=left_out
+        python,
+        chosen,
+        parts,
+        passed,
+        compiled=request.compiled,
+        system=platform.system,
+        machine=platform.machine,
+        left_out=left_out,
     )
     return plan, not_followed(plan) + findings + _caveats(chosen, parts, platform)
 
@@ -220,7 +228,7 @@ def _add_companions(release: Release, request: Request, parts: Parts) -> Finding
         if not lines and name not in request.brought:
             continue
         asked = Requirement(lines[0].partition(" --")[0] if lines else name)
-        exact = [clause.version for clause in asked.specifier if clause.operator == "==" and "*" not in clause.version]
+        exact = exact_versions(asked.specifier)
         version = exact[0].partition("+")[0] if exact else release.companions.get(name)
         if asked.url:
             continue
@@ -229,7 +237,7 @@ def _add_companions(release: Release, request: Request, parts: Parts) -> Finding
                 parts.add(Parts([cap]))
             continue
         # Without the label, an installer may take a newer release from the default index, built for another CUDA.
-        pin = f"{name}=={version}+{release.index}"
+        pin = release.companion_pin(name, version)
         if any("--hash" in line for line in lines):
             if exact != [f"{version}+{release.index}"]:
                 return _hash_conflict(asked, pin, release.framework)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion
+from ongpu.frameworks import FRAMEWORKS, released_with
 from ongpu.frameworks.base import Framework
 from ongpu.install.indexes import Index
 from ongpu.model.errors import InstallError
@@ -38,7 +38,7 @@ def index_out_of_reach(index: Index) -> Finding:
 def require_cuda_builds(versions: Mapping[str, str]) -> None:
     """Raise InstallError if one of these packages has CUDA only with a label such as +cu126, and lacks that."""
     for name, version in versions.items():
-        owner = host_of_companion(name) or framework_of(name)
+        owner = released_with(name)
         if owner and owner.packaging.own_index and "+cu" not in version:
             raise InstallError(
                 f"the only {name} that fits is {version}, which has no CUDA on Windows; "

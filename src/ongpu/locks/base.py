@@ -19,6 +19,7 @@ class LockFile(ABC):
     install_command = ""  # takes the options in `choices`
     lock_command: Sequence[str] = ()  # locks the project again
     lists_everything = True  # False if an installer adds the dependencies that it leaves out
+    about_cpu_builds: Sequence[str] = ()  # evidence for why it took a CPU build from conda
 
     def __init__(self, path: Path) -> None:
         self.path = path

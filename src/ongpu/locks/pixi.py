@@ -11,14 +11,16 @@ from ongpu.model.errors import InputError
 from ongpu.model.locks import LockEntry, LockPlatform, conda_entry, wheel_entry
 from ongpu.model.names import normal, required_name
 from ongpu.model.projects import Project
+from ongpu.model.systems import conda_platform
 from ongpu.model.versions import numbers, short
 
 DEFAULT = "default"
-_PLATFORMS = {"linux-64": ("Linux", "x86_64"), "linux-aarch64": ("Linux", "aarch64"), "win-64": ("Windows", "x86_64")}
+_PLATFORMS = {conda_platform(*one): one for one in [("Linux", "x86_64"), ("Linux", "aarch64"), ("Windows", "x86_64")]}
 
 
 class PixiLock(LockFile):
     kind, install_command, lock_command = "pixi", "pixi install", ("pixi", "lock")
+    about_cpu_builds = ("note: pixi takes most of conda's CUDA builds only where `[system-requirements]` has `cuda`",)
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ongpu import extras
-from ongpu.frameworks import FRAMEWORKS, LIBRARIES, host_of_companion, releases
+from ongpu.frameworks import LIBRARIES, host_of_companion, releases
 from ongpu.install.by_hand import alternatives
 from ongpu.install.choose import platform_of
 from ongpu.install.planner import Change, Step, plan_fix
+from ongpu.install.replacement import leader_requirement
 from ongpu.locks.base import LockFile
 from ongpu.model.errors import InstallError
 from ongpu.model.findings import Finding, Remedy
@@ -44,7 +45,7 @@ def _move_leaders(change: Change, environment: Environment) -> None:
     """Rule out the locked release of an application that pins the framework. `fix` learns that from its resolver."""
     for build in environment.builds:
         if build.name in LIBRARIES and build.version and (since := LIBRARIES[build.name].leads_since):
-            floor = f"{build.distribution}>={since}"
+            floor = leader_requirement(build.distribution, since)
             change.parts.wheels = [f"{one},!={build.version}" if one == floor else one for one in change.parts.wheels]
 
 
@@ -56,7 +57,7 @@ def _diff(change: Change, snapshot: Snapshot, lock: LockFile, chosen: Sequence[s
     from ongpu.install.projects import change_project
 
     try:
-        return change_project(project, change, environment, False, platform_of(snapshot, environment.version)).diff
+        return change_project(project, change, environment, platform_of(snapshot, environment.version), lock=False).diff
     except (ValueError, InstallError, OSError):  # the remedy then names the requirements, which serves any project
         return ""
 
@@ -83,7 +84,7 @@ def _pinned(line: str, wheels: list[str]) -> str:
     host = host_of_companion(name)
     for row in releases(host.name) if host and "==" not in line else []:
         if f"{row.distribution}=={row.label}" in wheels and name in row.companions:
-            return f"{name}=={row.companions[name]}" + (f"+{row.index}" if row.index else "")
+            return row.companion_pin(name)
     return line
 
 
@@ -96,7 +97,6 @@ def _afterwards(change: Change) -> str:
     text = f" First: {'. '.join(change.parts.manual)}." if change.parts.manual else ""
     if change.parts.conda:
         return f"{text} It also needs conda-forge's {listed(change.parts.conda)}, which `ongpu fix` can add."
-    finds_wheels = all(name in FRAMEWORKS and FRAMEWORKS[name].packaging.finds_wheels for name in change.make_findable)
-    if change.parts.library_folders and not finds_wheels:
+    if change.parts.library_folders and not change.finds_wheels:
         return f"{text} If it then does not find NVIDIA's wheels, `ongpu fix` makes it."
     return text

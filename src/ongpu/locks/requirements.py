@@ -6,18 +6,18 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from ongpu.frameworks import framework_of, host_of_companion
-from ongpu.install.requirements_file import INDEX_OPTIONS, constraint_lines, lines_of
+from ongpu.frameworks import released_with
+from ongpu.install.manifests.lines import INDEX_OPTIONS
+from ongpu.install.requirements_file import constraint_lines, lines_of
 from ongpu.locks.base import FORMATS, LockFile
 from ongpu.locks.markers import holds
 from ongpu.model.errors import InputError
 from ongpu.model.locks import LockEntry, LockPlatform, label_in, wheel_entry
 from ongpu.model.names import normal
+from ongpu.model.versions import exact_versions
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==(\d[\w.+!]*)")  # most lines, which then need no slow parser
 _MADE_FOR = re.compile(r"^#.*(?:pip-compile with Python|--python-version)[ =](\d\.\d+)", re.MULTILINE | re.IGNORECASE)
-# Such a page has all the builds, and which of them wins is not what anyone means.
-_ALL_BUILDS = re.compile(r"/whl/?$|/whl/torch_stable\.html")
 _Line = tuple[LockEntry, str]  # with its marker
 
 
@@ -32,7 +32,7 @@ class RequirementsLock(LockFile):
         self.lists_everything = any(" --hash" in line for line, _ in lines)
         options = [line.partition(" ")[::2] for line, _ in lines if line.startswith(INDEX_OPTIONS)]
         self._indexes = [(option, address) for option, address in options if label_in(address)]
-        self._has_all_builds = any(_ALL_BUILDS.search(address) for _, address in options)
+        self._addresses = [address for _, address in options]
         self._is_only_index = len(options) == 1 and options[0][0] == "--index-url"
         self._lines, self._constraints = _parsed(lines), _parsed(constraint_lines(lines))
         self._remote = [line.split()[1] for line, _ in lines if line.startswith("--requirement ")]
@@ -50,10 +50,11 @@ class RequirementsLock(LockFile):
 
     def _with_index(self, entry: LockEntry) -> LockEntry:
         """Return a framework's package with the index that it would come from."""
-        owner = framework_of(entry.name) or host_of_companion(entry.name)
+        owner = released_with(entry.name)
         if not owner or not owner.packaging.own_index or entry.address or entry.label or not entry.version:
             return entry
-        if self._has_all_builds:
+        # On a page with all the builds, which of them wins is not what anyone means.
+        if any(map(owner.packaging.own_index.has_all_builds, self._addresses)):
             return entry._replace(origin="file", address="one of the builds on a page of links")
         # Of several builds of one release, pip takes the label that sorts last.
         address = max((address for _, address in self._indexes), key=label_in, default="")
@@ -94,6 +95,4 @@ def _entry(requirement: Requirement) -> LockEntry:
     for clause in requirement.specifier:
         if clause.operator == "===":  # which takes no labelled build in its place, whatever the index
             return LockEntry(name, clause.version, address="the default index")
-        if clause.operator == "==" and "*" not in clause.version:
-            return LockEntry(name, clause.version)
-    return LockEntry(name, "")
+    return LockEntry(name, next(iter(exact_versions(requirement.specifier)), ""))

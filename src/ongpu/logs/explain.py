@@ -12,7 +12,7 @@ from ongpu.logs import libraries, overview, reasons, unexplained
 from ongpu.logs.candidates import alternative_lines, with_candidates
 from ongpu.logs.catalogue import SYMPTOM, signatures
 from ongpu.logs.cause import Cause
-from ongpu.logs.facts import LogFacts, complete
+from ongpu.logs.facts import LogFacts, stated_in
 from ongpu.logs.judging import causes_in_facts
 from ongpu.logs.reader import Reader, for_lines, reader_of
 from ongpu.logs.reading import ended_early, text_blocks
@@ -103,11 +103,11 @@ def _recognised(facts: LogFacts) -> list[Cause]:
     causes = []
     for name, hits in groups.items():
         row = signatures()[name]
-        if not hits or any(fact in facts for fact in row.unless):
+        if any(fact in facts for fact in row.unless):
             continue
         if row.only_with and not any(fact in facts for fact in row.only_with):
             continue
-        values = facts.values | {key: value for hit in reversed(hits) for key, value in complete(hit.values).items()}
+        values = facts.values | stated_in(hits)
         severity = "note" if row.code == "harmless" else row.severity
         remedy = Remedy(_fill(row.remedy, values), row.commands)
         incidental = row.incidental or all(hit.aside for hit in hits)

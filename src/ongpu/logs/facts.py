@@ -85,6 +85,10 @@ class LogFacts:
         """Return whether a framework or an application has found an NVIDIA GPU."""
         return bool(self.working_gpu) or "gpu_works" in self
 
+    def card_with(self, capability: str | None) -> str | None:
+        """Return the card that the log names, unless that is known to have another compute capability."""
+        return self.get("card") if self.get("named_capability") in (None, capability) else None
+
     def lines_of(self, *names: str) -> list[Hit]:
         return [hit for hit in self.hits if hit.name in names]
 
@@ -121,3 +125,8 @@ def complete(values: dict[str, str]) -> dict[str, str]:
     if "api" in values:
         more["ceiling"] = f"{int(values['api']) // 1000}.{numbers(values['api'])[0] % 1000 // 10}"
     return values | more
+
+
+def stated_in(hits: list[Hit]) -> dict[str, str]:
+    """Return the values in these lines. The first line that gives one counts."""
+    return {name: value for hit in reversed(hits) for name, value in complete(hit.values).items()}

@@ -6,7 +6,7 @@ from ongpu.logs.facts import LogFacts
 from ongpu.logs.reader import Reader, vendor_advice
 from ongpu.logs.scan import Hit
 
-_SHOWN = ("card", "capability", "driver", "ceiling", "cuda", "toolkit", "torch", "tensorflow", "jax")
+_SHOWN = ("card", "capability", "driver", "ceiling", "cuda", "toolkit", *FRAMEWORKS)
 _MOST_FAILURES = 3
 
 

@@ -24,7 +24,7 @@ def partial_snapshot(facts: LogFacts, reader: Reader) -> Snapshot:
         wsl=2 if "WSL" in reader.places else None,
     )
     capability = facts.get("capability")
-    named = facts.get("card") if facts.get("named_capability") in (None, capability) else None
+    named = facts.card_with(capability)
     known = [Card(named or f"{cards.UNNAMED} {capability}", capability)] if capability else []
     driver = Driver(facts.get("driver"), short(facts.get("ceiling") or "") or None, cards=known, assumed=True)
     return Snapshot(VERSION, host, driver, _environment(facts, reader, host))

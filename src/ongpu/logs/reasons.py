@@ -5,7 +5,7 @@ import re
 from ongpu.catalog import cuda
 from ongpu.logs.catalogue import SYMPTOM
 from ongpu.logs.cause import Cause
-from ongpu.logs.facts import LogFacts, complete
+from ongpu.logs.facts import LogFacts, complete, stated_in
 from ongpu.logs.reader import system_of
 from ongpu.model.codes import Code
 from ongpu.model.findings import Remedy
@@ -14,7 +14,7 @@ from ongpu.model.versions import older
 
 
 def driver(cause: Cause, facts: LogFacts) -> list[Cause]:
-    said = {name: value for hit in reversed(cause.hits) for name, value in complete(hit.values).items()}
+    said = stated_in(cause.hits)
     release, version = facts.needs.cuda, facts.get("driver")
     highest_cuda = said.get("ceiling") or facts.offer.cuda
     # An image's requirement, and PTX, ask for that very release; a library asks only for its major.
@@ -84,7 +84,7 @@ def absent(cause: Cause, facts: LogFacts) -> list[Cause]:
 
 
 def kernels(cause: Cause, facts: LogFacts) -> list[Cause]:
-    said = {name: value for hit in reversed(cause.hits) for name, value in complete(hit.values).items()}
+    said = stated_in(cause.hits)
     capability, needs = said.get("capability") or facts.get("capability"), facts.needs
     if not capability:
         remedy = (
@@ -121,7 +121,7 @@ def kernels(cause: Cause, facts: LogFacts) -> list[Cause]:
 
 
 def misfit(cause: Cause, facts: LogFacts, capability: str, outcome: str, needs: Needs) -> Cause:
-    named = facts.get("card") if facts.get("named_capability") in (None, capability) else None
+    named = facts.card_with(capability)
     card = f"{named or 'The card'} (capability {capability})"
     built = [".".join(map(str, found)) for found in sorted(map(capability_of, needs.targets))]
     row, shown = cuda.generation(capability), ("card", "cuda", "targets")

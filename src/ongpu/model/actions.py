@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from ongpu.model.snapshot import Package
+
 
 class _Action(Struct, frozen=True, tag=True):
     pass
@@ -80,3 +82,14 @@ Action = (
     | InstallDriver
     | Manual
 )
+
+
+def reinstall(packages: list[Package]) -> Install:
+    """Return the action that installs the same releases again."""
+    pins = [f"{package.name}=={package.version}" for package in packages]
+    return Install(pins, [package.name for package in packages])
+
+
+def same_release_for(name: str, version: str, label: str, advice_only: bool = False) -> Install:
+    """Return the action that takes a companion's release from one folder, such as cu126, of its framework's index."""
+    return Install([f"{name}=={version.partition('+')[0]}+{label}"], [name], label, advice_only=advice_only)

@@ -54,6 +54,7 @@ class Distribution(NamedTuple):
     files: dict[str, RecordedFile]  # its shared objects and top-level __init__.py files, relative to `location`
     unread: Sequence[Obstacle] = ()  # in its metadata
     cuda: str | None = None  # the oldest that its conda package depends on
+    metadata: Path | None = None  # its .dist-info or .egg-info
 
     @property
     def modules(self) -> list[str]:

@@ -4,12 +4,12 @@ import ntpath
 import posixpath
 import re
 
-_WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")  # a drive, a share, or the home folder of a shared snapshot
+WINDOWS_START = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")  # a drive, a share, or the home folder of a shared snapshot
 _PYTHON = re.compile(r"python[\d.]*t?|(?i:pythonw?[\d.]*[tw]?\.exe)")
 
 
 def is_windows_path(path: str) -> bool:
-    return _WINDOWS.match(path) is not None
+    return WINDOWS_START.match(path) is not None
 
 
 def basename(path: str) -> str:
@@ -41,3 +41,8 @@ def with_slashes(path: str) -> str:
 def is_python(program: str) -> bool:
     """Return whether a program's name is that of a Python, such as python3.13t or Windows' pythonw.exe."""
     return _PYTHON.fullmatch(ntpath.basename(program)) is not None
+
+
+def is_path_file(name: str) -> bool:
+    """Return whether this is the `._pth` file, which decides where Windows' embedded Python looks for packages."""
+    return name.lower().endswith("._pth")

@@ -29,8 +29,12 @@ class Project(NamedTuple):
         return [self.prefix, *self.siblings] if self.prefix else list(self.siblings)
 
     @property
+    def manager_title(self) -> str:
+        return "Poetry" if self.manager == "poetry" else self.manager
+
+    @property
     def title(self) -> str:
-        return f"the {'Poetry' if self.manager == 'poetry' else self.manager} project in {self.root}"
+        return f"the {self.manager_title} project in {self.root}"
 
     @property
     def environment_title(self) -> str:
@@ -45,6 +49,16 @@ class Project(NamedTuple):
         if self.manager == "conda":
             return f"conda env create -f {self.manifest.name}"
         return "uv sync" if self.manager == "uv" else f"{self.manager} install"
+
+    @property
+    def sync_command(self) -> str:
+        """Return the command that brings the environment back to what the project says."""
+        return f"conda env update -f {self.manifest.name}" if self.manager == "conda" else self.install_command
+
+    @property
+    def installer_mark(self) -> str | None:
+        """Return what a wheel's INSTALLER file must say, if the manager installs again whatever another has signed."""
+        return "uv-pixi" if self.manager == "pixi" else None
 
 
 class KernelPython(str):
@@ -62,10 +76,4 @@ class KernelPython(str):
 def kernel_named_in(reason: str) -> str | None:
     """Return the kernel in a `KernelPython.reason`, which is all that a snapshot keeps of it."""
     match = re.match(rf"{AS_ASKED}: Jupyter kernel ([^;]+)", reason)
-    return match[1] if match else None
-
-
-def syncing_manager_in(reason: str) -> str | None:
-    """Return the manager in a `Project.environment_title`, if it syncs the environment to a lock."""
-    match = re.search(r"\bof the (uv|Poetry|pixi) project in ", reason)
     return match[1] if match else None

@@ -4,12 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from ongpu.model.paths import is_windows_path
+from ongpu.model.paths import WINDOWS_START, is_windows_path
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\~-]+")
 # All three shells leave these alone between double quotes. cmd knows no other quotes.
 _SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w '+=:,./<>~*\[\]-]+")
-_DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\")
 
 
 def quoted(words: Sequence[str], for_windows: bool = False) -> list[str]:
@@ -41,7 +40,7 @@ def _posix_word(word: str) -> str:
 
 def _windows_program(path: str) -> str:
     """Return the first word, with any quote after the drive. PowerShell does not run a word that starts with one."""
-    drive = _DRIVE.match(path)
+    drive = WINDOWS_START.match(path)
     return drive[0] + _windows_word(path[drive.end() :]) if drive else _windows_word(path)
 
 

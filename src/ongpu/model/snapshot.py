@@ -21,6 +21,8 @@ Capability = Annotated[str, Meta(pattern=r"^\d{1,3}\.\d$")]
 Architecture = Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,4}[af]?$")]
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 # A "file" or a "link" lies where NVIDIA's container runtime mounts the host's driver.
+CopyPlace = Literal["wheel", "environment", "LD_LIBRARY_PATH", "PATH", "system", "toolkit"]
+ToolPlace = Literal["PATH", "wheel", "environment", "variable", "default", "toolkit"]
 DriverPlace = Literal["LD_LIBRARY_PATH", "file", "link", "ld.so.conf", "compat"]
 # Why a card's clocks are below their highest. `hardware` comes with the last two, and alone on old drivers.
 ClockLimit = Literal["idle", "power-cap", "software-thermal", "hardware", "hardware-thermal", "power-brake"]
@@ -110,9 +112,18 @@ class Driver(Facts, frozen=True):
     compat_cuda: Number | None = None  # what an image's forward-compatibility package raises `cuda` to
 
     @property
+    def highest_cuda(self) -> str | None:
+        """Return the newest CUDA that programs can use here."""
+        return self.compat_cuda or self.cuda
+
+    @property
     def offered_cards(self) -> list[Card]:
         """Return the cards that CUDA offers; if it offers none, all that are known."""
         return [card for card in self.cards if card.ordinal is not None] or self.cards
+
+
+# The routes to a library that checks and remedies tell apart. Reports show them.
+SYSTEM_LIBRARIES, BY_LD_PRELOAD, BY_RUNPATH = "the system's libraries", "LD_PRELOAD", "RUNPATH"
 
 
 class Library(Facts, frozen=True):
@@ -212,14 +223,14 @@ class Copy(Facts, frozen=True):
 
     name: str
     path: str
-    place: Literal["wheel", "environment", "LD_LIBRARY_PATH", "PATH", "system", "toolkit"]
+    place: CopyPlace
     version: str | None = None
 
 
 class Tool(Facts, frozen=True):
     name: str  # nvcc, ptxas or libdevice
     path: str
-    place: Literal["PATH", "wheel", "environment", "variable", "default", "toolkit"]
+    place: ToolPlace
     version: Number | None = None  # of an nvcc, where a build calls one
     msvc_limits: tuple[Number, ...] = ()  # on Windows, the oldest and the newest MSVC that its headers accept
 
@@ -308,6 +319,7 @@ class Environment(Facts, frozen=True):
     host_compiler: HostCompiler | None = None  # on Linux, where a build calls nvcc
     image: Image | None = None
     kernel_python: str = ""  # of the notebook that ran ongpu, if that is another environment and none was named
+    synced_by: str = ""  # where there is a build: the manager that keeps it to a project's lock
 
     @property
     def conventions(self) -> Conventions:
@@ -343,3 +355,8 @@ class Snapshot(Struct, frozen=True):
     host: Host
     driver: Driver
     environment: Environment
+
+    @property
+    def program_variables(self) -> dict[str, str]:
+        """Return the variables that a program will get. This machine's say nothing of an assumed one; an image's do."""
+        return {} if self.driver.assumed and not self.environment.image else self.host.variables

@@ -52,3 +52,8 @@ SYSTEMS = {system.name: system for system in (LINUX, WINDOWS)}  # those whose dr
 
 def conventions_of(system: str) -> Conventions:
     return SYSTEMS.get(system, LINUX)
+
+
+def conda_platform(system: str, machine: str) -> str:
+    """Return conda's name for a system on a processor, such as `linux-64`."""
+    return f"{'win' if system == 'Windows' else 'linux'}-{'64' if machine in X86_64 else machine}"

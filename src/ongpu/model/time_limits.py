@@ -1,9 +1,11 @@
-"""Time limits that a variable can change."""
+"""Time limits that an option or a variable can change."""
 
 import re
 from collections.abc import Mapping
 
 from ongpu.model.errors import InputError
+
+GRACE = 120.0  # the seconds that a job has to start using the GPU
 
 
 def seconds_in(variables: Mapping[str, str], name: str, default: float) -> float:

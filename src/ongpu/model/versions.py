@@ -2,6 +2,10 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 PYTHONS = tuple(f"3.{minor}" for minor in range(5, 17))  # the series that a plan or a lock may be for
 _NUMBERS = re.compile(r"\d{1,9}(?:\.\d{1,9})*")
@@ -23,3 +27,8 @@ def older(version: str | None, than: str | None) -> bool:
     left, right = numbers(version), numbers(than)
     common = min(len(left), len(right))
     return left[:common] < right[:common]
+
+
+def exact_versions(specifier: "SpecifierSet") -> list[str]:
+    """Return the versions that a specifier pins with `==`, without a wildcard."""
+    return [clause.version for clause in specifier if clause.operator == "==" and "*" not in clause.version]

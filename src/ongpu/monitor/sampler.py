@@ -17,7 +17,6 @@ from ongpu.model.timeline import VERSION, CardPoint, CardTotal, Point, Reading, 
 from ongpu.monitor.attribution import job_share
 from ongpu.monitor.slices import held_slices, named_slices, narrowed
 from ongpu.monitor.tally import Tally
-from ongpu.probe.driver import LIMIT
 from ongpu.targets import this_machine
 
 _PATIENCE = 0.5  # for one answer; a later one is taken with the next sample
@@ -65,7 +64,7 @@ class Sampler:
         """Return the time between samples. It is short at first, so that a short job is judged too."""
         return 0.25 if self.tally.record.seconds < 10 else 1.0
 
-    def start(self, baseline: bool, wait: float = LIMIT) -> None:
+    def start(self, baseline: bool, wait: float) -> None:
         deadline, readings = time.monotonic() + wait, None
         while readings is None and self._has_nvml and time.monotonic() < deadline:
             readings = self._read()

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ongpu.model.paths import is_path_file
 from ongpu.probe.prefixes import python_in
 from ongpu.targets import Target
 
@@ -19,8 +20,8 @@ def application_in(target: Target, folder: Path) -> str | None:
 
 
 def is_portable(target: Target, prefix: Path) -> bool:
-    """Return whether this is Windows' embedded Python, whose `._pth` file decides where it looks for packages."""
-    return any(name.endswith("._pth") for name in target.names(prefix))
+    """Return whether this is Windows' embedded Python."""
+    return any(map(is_path_file, target.names(prefix)))
 
 
 def bundled_python(target: Target, folder: Path) -> tuple[Path, str] | None:

@@ -1,14 +1,14 @@
 """Everything about one Python environment, without importing any of its packages."""
 
-import importlib
-import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ongpu.model.errors import InputError
+from ongpu.model.paths import dirname, is_python
 from ongpu.model.snapshot import Environment
 from ongpu.probe.interpreter import UnansweredError, probe_interpreter
+from ongpu.probe.prefixes import prefix_of
 from ongpu.probe.running_kernels import other_kernel_python
 from ongpu.probe.unfinished import unfinished_commands, unstarted_python
 from ongpu.targets import Target, this_machine
@@ -22,7 +22,11 @@ def probe_environment(
         try:
             interpreter = probe_interpreter(python, target, meanwhile=_import_examination)
         except UnansweredError as error:
-            prefix = re.sub(r"/bin/python[^/]*$", "", error.python)
+            prefix = (
+                str(prefix_of(Path(error.python)))
+                if is_python(error.python) and dirname(error.python)
+                else error.python
+            )
             return Environment(
                 error.python, "", prefix, chosen=error.chosen, unknown=[str(error)], system=target.info().name
             )
@@ -40,4 +44,4 @@ def probe_environment(
 
 def _import_examination() -> None:
     """Import what examines an environment. That takes longer than its interpreter needs to start and answer."""
-    importlib.import_module("ongpu.probe.examination")
+    import ongpu.probe.examination  # noqa: F401

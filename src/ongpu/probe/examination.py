@@ -23,6 +23,7 @@ from ongpu.probe.namesakes import namesake_of
 from ongpu.probe.numpy_abi import is_for_numpy1
 from ongpu.probe.nvcc import with_msvcs, with_nvccs
 from ongpu.probe.packages import find_overlaps, missing_files, probe_site
+from ongpu.probe.projects import owner_of
 from ongpu.probe.sources import source_of
 from ongpu.probe.toolkits import Inventory
 from ongpu.probe.unfinished import unfinished_commands
@@ -50,6 +51,7 @@ def examine(interpreter: Interpreter, met: list[Obstacle], script_folder: Path |
         tools, unread_tools = inventory.tools()
     builds, tools = with_nvccs(site, [_with_source(site, build) for build in builds], tools)
     msvcs, tools = with_msvcs(target, builds, tools)
+    owner = owner_of(interpreter.prefix, target) if builds else None
     sentences = reasons(met)
 
     def said(obstacles: Sequence[Obstacle]) -> list[str]:
@@ -86,6 +88,7 @@ def examine(interpreter: Interpreter, met: list[Obstacle], script_folder: Path |
         host_compiler=host_compiler(site, builds, tools),
         system=system,
         portable=is_portable(target, interpreter.prefix),
+        synced_by=owner.manager_title if owner and owner.lock else "",
     )
 
 

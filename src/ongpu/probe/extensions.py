@@ -18,7 +18,7 @@ from ongpu.frameworks._torch_extensions import came_along
 from ongpu.frameworks.base import Extensions, Part, Site
 from ongpu.model.installed import Distribution
 from ongpu.model.names import required_name
-from ongpu.model.snapshot import Binary, Build, Flaw
+from ongpu.model.snapshot import SYSTEM_LIBRARIES, Binary, Build, Flaw
 from ongpu.model.versions import numbers, short
 from ongpu.probe.binaries import Examiner, flaw_of
 from ongpu.probe.cpu_builds import refuses_cuda
@@ -26,7 +26,7 @@ from ongpu.probe.fallbacks import has_fallback
 from ongpu.probe.preloads import preloaded_folders
 from ongpu.probe.toolkits import Inventory
 from ongpu.targets.paths import basename, dirname
-from ongpu.targets.system import SYSTEM_LIBRARIES, PreloadFolders
+from ongpu.targets.system import PreloadFolders
 
 # Some packages ship one binary for each CUDA release, or hundreds of single kernels. The largest speak for them.
 MOST_BINARIES = 16

@@ -1,6 +1,5 @@
 """Choose the interpreter to examine, and find out where it looks for packages."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -18,6 +17,7 @@ from ongpu.probe.projects import nearest_project, not_made, owner_of, project_at
 from ongpu.targets import Target, this_machine
 from ongpu.targets.base import PythonLayout
 from ongpu.targets.paths import basename, dirname
+from ongpu.targets.venv import venv_settings
 
 FIRST_ON_PATH = "the first on PATH"
 _HINT = "Give --python an interpreter, or the folder of an environment or a project."
@@ -49,8 +49,8 @@ class Interpreter(msgspec.Struct, frozen=True):
 
     @property
     def kind(self) -> Literal["venv", "uv", "conda", "system"]:
-        if settings := self.target.read(self.prefix / "pyvenv.cfg"):
-            return "uv" if re.search(r"^uv =", settings, re.MULTILINE) else "venv"
+        if settings := venv_settings(self.target, self.prefix):
+            return "uv" if "uv" in settings else "venv"
         return "conda" if self.target.is_dir(self.prefix / "conda-meta") else "system"
 
 

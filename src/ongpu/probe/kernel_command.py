@@ -42,7 +42,7 @@ class KernelStart:
             return self.python_of(rest[4:])
         if is_python(name):
             # `module load` and its like put another Python on PATH.
-            is_known = "/" in words[0] or self._activated or not self.unfollowed
+            is_known = dirname(words[0]) or self._activated or not self.unfollowed
             return self._program(words[0]) if is_known else None
         if name in RUNNERS and "run" in rest:
             python = runner_python(self._target, words)
@@ -141,8 +141,10 @@ class KernelStart:
         return self.variables.get(name, self._target.variables.get(name, ""))
 
     def _program(self, name: str) -> str | None:
-        if "/" in name:
+        if dirname(name):
             return self._target.absolute(name)
+        if "PATH" not in self.variables:
+            return self._target.which(name)
         paths = (join(folder, name) for folder in self._value("PATH").split(":") if folder)
         return next(filter(self._target.is_executable, paths), None)
 

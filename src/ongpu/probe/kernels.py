@@ -21,7 +21,9 @@ from ongpu.probe.prefixes import python_in
 from ongpu.probe.projects import nearest_project
 from ongpu.probe.projects.settings import user_folder
 from ongpu.targets import Target
+from ongpu.targets.paths import dirname
 
+_PROGRAMS = ("bin/jupyter", "Scripts/jupyter.exe")
 _HINT = "Run `import sys; print(sys.executable)` in a notebook, and give that to --python."
 
 
@@ -68,7 +70,7 @@ def _kernel(target: Target, folder: Path) -> JupyterKernel:
     if any(not key or "=" in key or "\0" in key + value for key, value in variables.items()):
         raise InputError(f"`{file}` sets a variable that no program can have")
     argv = [word.replace("{resource_dir}", str(folder)) for word in spec.argv]
-    if argv and is_python(argv[0]) and "/" not in argv[0]:  # Jupyter puts its own interpreter in place of that
+    if argv and is_python(argv[0]) and not dirname(argv[0]):  # Jupyter puts its own interpreter in place of that
         argv[0] = str(_jupyter_python(target, folder) or argv[0])
     start = KernelStart(target, variables)
     found = start.python_of(argv)
@@ -85,7 +87,7 @@ def _jupyter_python(target: Target, kernel_folder: Path) -> Path | None:
     """Return the interpreter of the Jupyter that would offer this kernel."""
     prefixes = _jupyter_prefixes(target)
     home = [prefix for prefix in prefixes if kernel_folder.is_relative_to(prefix / "share")]
-    serving = [prefix for prefix in prefixes if target.exists(prefix / "bin/jupyter")]
+    serving = [prefix for prefix in prefixes if any(target.exists(prefix / name) for name in _PROGRAMS)]
     return next((python for prefix in home + serving if (python := python_in(prefix, target))), None)
 
 
@@ -100,10 +102,7 @@ def _jupyter_prefixes(target: Target) -> list[Path]:
 
 def _kernel_folders(target: Target) -> dict[str, Path]:
     """Return the folder of each kernel, by its name in lower case. The first of a name hides the others."""
-    shared = user_folder(target, "XDG_DATA_HOME", "~/.local/share")
-    usual = "~/Library/Jupyter" if target.info().name == "Darwin" else str(shared / "jupyter")
-    user = [user_folder(target, "JUPYTER_DATA_DIR", usual)]
-    user.append(user_folder(target, "PYTHONUSERBASE", "~/.local") / "share/jupyter")
+    user = _user_folders(target)
     prefixes = _jupyter_prefixes(target)
     own = [prefix / "share/jupyter" for prefix in prefixes]
     folders = list(map(Path, target.entries_of("JUPYTER_PATH")))
@@ -116,6 +115,20 @@ def _kernel_folders(target: Target) -> dict[str, Path]:
             if target.is_file(folder / "kernels" / name / "kernel.json"):
                 kernels.setdefault(name.lower(), folder / "kernels" / name)
     return kernels
+
+
+def _user_folders(target: Target) -> list[Path]:
+    """Return Jupyter's folder of this user, and the one that `pip install --user` fills."""
+    usual, base = user_folder(target, "XDG_DATA_HOME", "~/.local/share") / "jupyter", "~/.local"
+    if target.info().name == "Darwin":
+        usual = Path("~/Library/Jupyter")
+    elif target.info().name == "Windows":
+        roaming = user_folder(target, "APPDATA", "~/AppData/Roaming")
+        usual, base = roaming / "jupyter", str(roaming / "Python")
+    return [
+        user_folder(target, "JUPYTER_DATA_DIR", str(usual)),
+        user_folder(target, "PYTHONUSERBASE", base) / "share/jupyter",
+    ]
 
 
 def _prefers_environment(target: Target, prefix: Path) -> bool:

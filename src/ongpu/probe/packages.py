@@ -96,12 +96,13 @@ def missing_files(site: Site, distribution: Distribution) -> list[str]:
     if distribution.cuda:  # conda's
         return []
     missing = [name for name in distribution.files if target.is_absent(join(str(location), name))]
-    if not missing:
-        return []
     # conda and the systems' packages move libraries, and leave the record of the wheel that they were made from.
-    folders = [name for name in target.names(location) if normal(name.partition("-")[0]) == distribution.name]
-    installers = {target.read(location / folder / "INSTALLER").strip() for folder in folders}
-    return missing if installers.isdisjoint(("conda", "rpm", "debian")) else []
+    return [] if missing and is_repackaged(site, distribution) else missing
+
+
+def is_repackaged(site: Site, distribution: Distribution) -> bool:
+    """Return whether conda or the system's package manager installed it."""
+    return site.metadata_of(distribution, "INSTALLER").strip() in ("conda", "rpm", "debian")
 
 
 def _distribution(target: Target, folder: Path) -> tuple[Distribution, set[str]] | None:
@@ -118,7 +119,8 @@ def _distribution(target: Target, folder: Path) -> tuple[Distribution, set[str]]
     requires = [value.strip() for key, value in fields if key == "Requires-Dist"]
     name, version = normal(single["Name"]), single.get("Version", "").strip()
     tops = set(_TOP.findall(record))
-    return Distribution(name, version, folder.parent, requires, _recorded_files(target, record, tops), met), tops
+    files = _recorded_files(target, record, tops)
+    return Distribution(name, version, folder.parent, requires, files, met, metadata=folder), tops
 
 
 def _recorded_files(target: Target, record: str, tops: set[str]) -> dict[str, RecordedFile]:

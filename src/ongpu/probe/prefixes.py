@@ -23,3 +23,9 @@ def if_made(target: Target, prefix: Path) -> Path | None:
 
 def same_folder(target: Target, one: str | Path, other: str | Path) -> bool:
     return target.real_path(one) == target.real_path(other)
+
+
+def sites_in(target: Target, prefix: Path) -> list[Path]:
+    """Return the site-packages that an environment has on disk, by either system's layout."""
+    versioned = [prefix / "lib" / name for name in target.names(prefix / "lib") if name.startswith("python")]
+    return list(filter(target.is_dir, (folder / "site-packages" for folder in (*versioned, prefix / "Lib"))))

@@ -4,24 +4,19 @@ import re
 
 from ongpu.frameworks.base import Site
 from ongpu.model.installed import Distribution
-from ongpu.model.names import normal
 from ongpu.model.origins import Origin, read_origin
 from ongpu.model.secrets import masked
 from ongpu.model.snapshot import Source
+from ongpu.probe.packages import is_repackaged
 
 
 def source_of(site: Site, distribution: Distribution) -> Source | None:
     """Return what a package was compiled from, or None if it came ready-made or does not tell."""
-    target, location = site.target, distribution.location
-    with target.unnoted():
-        names = (name for name in target.names(location) if name.endswith(".dist-info"))
-        folder = next((location / name for name in names if normal(name.partition("-")[0]) == distribution.name), None)
-        tag = re.search(r"^Tag: .*-(linux|win)_", target.read(folder / "WHEEL"), re.MULTILINE) if folder else None
-        if not folder or not tag:
+    with site.target.unnoted():
+        tag = re.search(r"^Tag: .*-(linux|win)_", site.metadata_of(distribution, "WHEEL"), re.MULTILINE)
+        if not tag or is_repackaged(site, distribution):
             return None
-        if target.read(folder / "INSTALLER").strip() in ("conda", "rpm", "debian"):
-            return None
-        if text := target.read(folder / "direct_url.json"):
+        if text := site.metadata_of(distribution, "direct_url.json"):
             return _direct_source(site, read_origin(text))
         # No index takes a wheel with the plain tag of the Linux that built it. On Windows, all have the same tag.
         return Source("index") if tag[1] == "linux" else None

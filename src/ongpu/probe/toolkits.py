@@ -3,18 +3,15 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from ongpu.catalog.libraries import family, suffix, wheel_stem
 from ongpu.frameworks import KNOWN
 from ongpu.frameworks.base import Site, wheel_floors
 from ongpu.model.installed import Obstacle
-from ongpu.model.snapshot import OWN_FOLDER, Copy, Tool
+from ongpu.model.snapshot import OWN_FOLDER, Copy, CopyPlace, Tool, ToolPlace
 from ongpu.model.versions import numbers, older
 from ongpu.targets.paths import basename, join
 
-CopyPlace = Literal["wheel", "environment", "LD_LIBRARY_PATH", "PATH", "system", "toolkit"]
-ToolPlace = Literal["PATH", "wheel", "environment", "variable", "default", "toolkit"]
 _TOOLS = {"nvcc": "bin/nvcc{}", "ptxas": "bin/ptxas{}", "libdevice": "nvvm/libdevice/libdevice.10.bc"}
 _XLA_HOME = re.compile(r"""--xla_gpu_cuda_data_dir=(?:"([^"]*)"|'([^']*)'|(\S+))""")
 

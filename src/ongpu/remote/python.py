@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ongpu import extras
 from ongpu.model.errors import InstallError
+from ongpu.model.systems import conda_platform
 
 VERSION = "3.11"
-_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_MACHINES = ("x86_64", "aarch64")
 # What only its compilers, its terminals and its own installer use.
 _UNUSED = (
     "bin/*", "compiler_compat", "conda-meta", "include", "man", "sbin", "share", "*-conda-linux-gnu", "lib/*.a",
@@ -17,13 +18,13 @@ _UNUSED = (
 
 
 def fetch(machine: str, glibc: str, folder: Path) -> Path:
-    if machine not in _SUBDIRS or not glibc:
+    if machine not in _MACHINES or not glibc:
         raise InstallError(f"conda-forge has none for {machine}{'' if glibc else ' without glibc'}")
     if not extras.installed("setup"):
         raise InstallError("this ongpu lacks the `setup` extra, which fetches one")
     from ongpu.install import engines
 
-    platform = _SUBDIRS[machine]
+    platform = conda_platform("Linux", machine)
     engines.conda_install(engines.conda_solve([f"python={VERSION}"], elsewhere=(platform, glibc)), folder, platform)
     program = (folder / f"bin/python{VERSION}").read_bytes()
     for path in (path for pattern in _UNUSED for path in list(folder.glob(pattern))):

@@ -101,7 +101,7 @@ class SlurmSite:
             hint = "Run this on one of the cluster's login nodes."
             raise InputError(f"there is no `{argv[0]}` on PATH", hint) from None
         if result.code != 0:
-            last = result.err.strip().rpartition("\n")[2][:300]
+            last = result.last_error[:300]
             ending = f"{result.ending}: {last}" if last else result.ending
             raise InputError(f"`{argv[0]}` {ending}", "Does `sinfo` work here?")
         return result.out.splitlines()

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from ongpu import extras as own_extras
 from ongpu.model.errors import InstallError
+from ongpu.model.markers import marker_facts
 from ongpu.model.versions import numbers
 
 # The oldest glibc of each manylinux that uv knows.
@@ -27,9 +28,7 @@ class WheelPlatform(NamedTuple):
 
     @property
     def markers(self) -> dict[str, str]:
-        linux = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
-        python = {"python_version": self.python, "python_full_version": f"{self.python}.0"}
-        return {**linux, **python, "platform_machine": self.machine}
+        return marker_facts("Linux", self.machine, self.python)
 
     @property
     def tags(self) -> set[tags.Tag]:

@@ -6,6 +6,7 @@ from html import escape
 from ongpu.model.timeline import CardPoint, Point, RunResult
 from ongpu.model.words import duration, size
 from ongpu.render.page import COLOURS, Series, line_chart, page, preformatted
+from ongpu.render.run import card_number
 from ongpu.render.text import command_line, report_text
 
 
@@ -23,7 +24,12 @@ def run_page(report: RunResult) -> str:
             return lambda point: read(point.cards[index]) if point.cards[index:] else None
 
         return [
-            series(f"GPU {index} {card.name}{suffix}", of_card(index), COLOURS[index % len(COLOURS)], dashed)
+            series(
+                f"GPU {card_number(record, index)} {card.name}{suffix}",
+                of_card(index),
+                COLOURS[index % len(COLOURS)],
+                dashed,
+            )
             for index, card in enumerate(record.cards)
         ]
 

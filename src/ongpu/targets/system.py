@@ -12,9 +12,7 @@ from ongpu.formats.library import SharedLibrary
 from ongpu.model.installed import Obstacle
 from ongpu.model.systems import Conventions
 
-# Routes that mean the same on every system. Reports show them.
-PRELOADED = "loaded by path from Python"
-SYSTEM_LIBRARIES = "the system's libraries"
+PRELOADED = "loaded by path from Python"  # a route to a library
 
 
 class PreloadFolders(NamedTuple):

@@ -16,6 +16,7 @@ from ongpu.catalog.libraries import FAMILIES
 from ongpu.install import engines
 from ongpu.model.errors import InstallError
 from ongpu.model.source_build import ToolchainDownload
+from ongpu.model.systems import conda_platform
 from ongpu.model.words import listed
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def ninja_piece() -> Piece:
 
 def gcc_piece(major: int, glibc: str | None, static: bool) -> Piece:
     """Return a GCC for a machine with that glibc. With `static`, what it builds carries its own C++ library."""
-    subdir = "linux-64" if platform.machine() == "x86_64" else f"linux-{platform.machine()}"
+    subdir = conda_platform("Linux", platform.machine())
     # No CUDA clashes with the headers of glibc 2.28, and PyTorch's wheels are built on it.
     sysroot = "2.17" if re.fullmatch(r"2\.(1\d|2[0-7])", glibc or "") else "2.28"
     specs = (f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}={sysroot}")

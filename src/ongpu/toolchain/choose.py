@@ -31,6 +31,9 @@ def private_nvccs(needs: ToolchainNeeds) -> list[Nvcc]:
 
 
 def described(release: str) -> Nvcc:
+    """Return that release of nvcc, by the tables. A major alone stands for one of its last releases."""
+    if "." not in release:
+        release += ".8"
     return Nvcc(release, None, compilers.targets_of(release), compilers.newest_gcc(release))
 
 
@@ -96,7 +99,7 @@ def architectures(needs: ToolchainNeeds, nvcc: Nvcc) -> list[str]:
 
 def wanted_release(needs: ToolchainNeeds) -> str | None:
     """Return the CUDA release for a person to install, or None if none fits."""
-    if needs.cuda and not nvcc_misfit(needs, described(needs.cuda if "." in needs.cuda else f"{needs.cuda}.8")):
+    if needs.cuda and not nvcc_misfit(needs, described(needs.cuda)):
         return needs.cuda
     releases = [*compilers.DOWNLOADABLE, "11.8", "10.2", "10.1", "10.0", "9.2", "9.0", "8.0", "7.5"]
     fitting = [release for release in releases if not nvcc_misfit(needs, described(release))]

@@ -16,6 +16,9 @@ from ongpu.model.versions import numbers
 from ongpu.probe.nvcc import toolkit_of
 from ongpu.targets import this_machine
 
+# By these the user chooses a compiler. The first that is set counts.
+NVCC_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDACXX")
+HOST_VARIABLES = ("CUDAHOSTCXX", "CXX", "CC")
 _LIMIT = 60  # for a compiler to say what it is, perhaps from a network disk
 _GXX = re.compile(r"(\w+-conda-linux-gnu-)?g\+\+(-\d+)?")
 
@@ -83,7 +86,7 @@ def ask_host_compiler(cxx: str) -> CxxCompiler:
 
 def named_nvcc(variables: Mapping[str, str]) -> tuple[str, Nvcc] | None:
     """Return the variable by which the user has chosen a toolkit, and that toolkit's nvcc."""
-    for name in ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDACXX"):
+    for name in NVCC_VARIABLES:
         if value := variables.get(name):
             path = shutil.which(value) or value if name == "CUDACXX" else f"{value}/bin/nvcc"
             return name, ask_nvcc(toolkit_of(this_machine(), path))
@@ -92,7 +95,7 @@ def named_nvcc(variables: Mapping[str, str]) -> tuple[str, Nvcc] | None:
 
 def named_host_compiler(variables: Mapping[str, str]) -> tuple[str, CxxCompiler] | None:
     """Return the variable by which the user has chosen a host compiler, and that compiler."""
-    name = next((name for name in ("CUDAHOSTCXX", "CXX", "CC") if variables.get(name)), None)
+    name = next((name for name in HOST_VARIABLES if variables.get(name)), None)
     if not name:
         return None
     cxx = variables[name]

@@ -11,6 +11,7 @@ from pathlib import Path
 from ongpu import child
 from ongpu.catalog import compilers as tables
 from ongpu.install.engines import UnreachableError
+from ongpu.install.parts import ARCHIVE
 from ongpu.model.errors import InputError, InstallError
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Environment, Snapshot
@@ -24,7 +25,6 @@ from ongpu.toolchain.needs import ToolchainNeeds
 
 _TRIAL = "#include <cmath>\n#include <cuda_fp16.h>\n__global__ void fill(float *x) { *x = 1; }\n"
 _TRIAL_LIMIT = 300
-ARCHIVE = "https://developer.nvidia.com/cuda-toolkit-archive"
 
 
 class NoToolchainError(InstallError):
@@ -289,7 +289,7 @@ class _Planner:
             return no_nvcc_fits(needs, evidence)
         if older(release, tables.DOWNLOADABLE[0]):
             evidence.append(f"download: conda-forge has nvcc only from CUDA {tables.DOWNLOADABLE[0]}")
-        gcc = choose.described(release if "." in release else f"{release}.8").newest_gcc
+        gcc = choose.described(release).newest_gcc
         text = f"Install the CUDA {release} toolkit from {ARCHIVE}, and g++ {gcc} or older. Then run this again, with "
         text += "CUDA_HOME set if the toolkit is not under /usr/local."
         summary = f"This needs nvcc {release}, which is not here and cannot be downloaded"

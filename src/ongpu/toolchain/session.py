@@ -72,10 +72,13 @@ class BuildSession:
         uv = shutil.which("uv", path=self._user.get("PATH")) or own_uv()
         if uv:
             programs["uv"] = layout.runs(uv)
-        # Without a pip of its own, the next on PATH would install into some other environment.
-        pip = layout.runs(uv, "pip") if uv and not environment.has_pip else layout.runs(environment.python, "-m", "pip")
-        programs |= dict.fromkeys(("pip", "pip3"), pip)
+        programs |= dict.fromkeys(("pip", "pip3"), layout.runs(*self._pip(uv)))
         return {f"tools/{name}": script for name, script in programs.items()}
+
+    def _pip(self, uv: str | None) -> list[str]:
+        """Return what `pip` stands for. Without one of its own, the next on PATH would install somewhere else."""
+        environment = self._toolchain.environment
+        return [uv, "pip"] if uv and not environment.has_pip else [environment.python, "-m", "pip"]
 
     def _setuptools_config(self) -> str:
         """Return settings under which setuptools uses no object file that was made for another card or framework."""

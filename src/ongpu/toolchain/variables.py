@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from ongpu.frameworks import KNOWN
 from ongpu.model.fit import best_target
+from ongpu.toolchain.compilers import HOST_VARIABLES, NVCC_VARIABLES
 from ongpu.toolchain.plan import Toolchain
 
-COMPILER_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDACXX", "CUDAHOSTCXX", "CC", "CXX")
+COMPILER_VARIABLES = (*NVCC_VARIABLES, *HOST_VARIABLES)
 _JOB_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _ANY_CAPABILITY = "8.0"  # for which each package has its variable
 _OFF = ("0", "off", "no", "false")

@@ -69,12 +69,12 @@ def benchmark(options: BenchOptions, observer: BenchObserver, tensorboard_port: 
         server = None
         if tensorboard_port:
             server = stack.enter_context(tensorboard_logs.serving(folder / TENSORBOARD, tensorboard_port))
-            observer.notice(f"\nTensorBoard is at http://127.0.0.1:{tensorboard_port}/")
+            observer.notice(f"TensorBoard is at http://127.0.0.1:{tensorboard_port}/")
         observer.began()
         try:
             plan.carry_out(_SavingListener(observer, folder, plan.report), folder / PICTURE)
         except KeyboardInterrupt:
-            observer.notice("\nInterrupted. The finished epochs are kept.")
+            observer.notice("Interrupted. The finished epochs are kept.")
         except OSError as error:
             raise InputError(f"cannot write `{error.filename or folder}`: {error.strerror or error}") from None
         report = plan.report()
@@ -87,7 +87,7 @@ def benchmark(options: BenchOptions, observer: BenchObserver, tensorboard_port: 
                 while not server.done():
                     time.sleep(0.2)  # on Windows, Ctrl-C cannot end a wait for the result itself
                 ended = server.result()
-                raise InputError(f"TensorBoard {ended.ending}", ended.err.strip().rpartition("\n")[2])
+                raise InputError(f"TensorBoard {ended.ending}", ended.last_error)
     return outcome
 
 

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from ongpu.checks.describe import extension_hosts
 from ongpu.checks.judge import judge
+from ongpu.child import Result
+from ongpu.failures import require_answer
 from ongpu.logs.explain import explain
 from ongpu.model import ntstatus
 from ongpu.model.errors import InputError, InstallError
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Snapshot
 from ongpu.model.source_build import BuildResult
-from ongpu.monitor.job import GuardedJob, signals_restored
+from ongpu.monitor.job import signals_restored
 from ongpu.probe.machine import snapshot_for
 from ongpu.render.source_build import build_lines
 from ongpu.toolchain import cache
@@ -27,7 +29,7 @@ from ongpu.toolchain.systems import session_for, toolchain_for
 from ongpu.workflows.build_outcome import installed_state, judge_built
 from ongpu.workflows.consent import Consent, Question, require
 from ongpu.workflows.installing import failure_findings
-from ongpu.workflows.run import CannotStartError
+from ongpu.workflows.jobs import all_output, start_job, wait_for
 
 if sys.platform == "win32":
     _INTERRUPTED = (ntstatus.CONTROL_C,)
@@ -81,8 +83,7 @@ def build(command: list[str], options: BuildOptions, progress: Callable[[str], N
 
 def _needs(snapshot: Snapshot, command: list[str], isolated: bool, options: BuildOptions) -> ToolchainNeeds:
     environment = snapshot.environment
-    if not environment.version:
-        raise InputError(environment.unknown[-1])
+    require_answer(environment)
     if environment.unfinished:
         name = environment.unfinished[0]
         raise InputError(f"`ongpu {name}` has not finished in this environment", f"Run `ongpu {name}` again first.")
@@ -108,15 +109,11 @@ def _show(session: BuildSession, progress: Callable[[str], None]) -> None:
 def _run(command: list[str], variables: Mapping[str, str]) -> tuple[int, str]:
     """Return the command's exit code and what it printed. Its terminal and its signals stay its own."""
     with signals_restored():
-        try:
-            job = GuardedJob(command, variables)
-        except OSError as error:
-            raise CannotStartError(error) from None
-        while not job.wait(3600):
-            pass
+        job = start_job(command, variables)
+        wait_for(job)
         if job.code and job.code < 0:  # its compilers would go on for minutes
             job.stop()
-        return job.code or 0, "\n".join(filter(None, [job.output.finish(), *job.output.in_files()]))
+        return job.code or 0, all_output(job, job.output.finish())
 
 
 def _causes(code: int, output: str, snapshot: Snapshot, needs: ToolchainNeeds) -> list[Finding]:
@@ -130,6 +127,6 @@ def _causes(code: int, output: str, snapshot: Snapshot, needs: ToolchainNeeds) -
         return [Finding("toolkit-missing", "error", summary, [], remedy)]
     if causes := explain([("", [output])], snapshot, diagnose=False).errors:
         return causes
-    ending = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
+    ending = Result(code, "", "").ending
     remedy = Remedy("Look for the first error in its output. With `-v`, pip and uv show all of it.")
     return [Finding("install-failed", "error", f"The command {ending}, for no recognised reason", [], remedy)]

@@ -3,6 +3,7 @@
 import os
 import re
 
+from ongpu.formats.oci import PROCESSORS
 from ongpu.model.errors import InputError
 from ongpu.model.snapshot import Snapshot
 from ongpu.probe.image import image_snapshot
@@ -30,4 +31,5 @@ def _platform(given: str | None) -> str:
     match = re.fullmatch(r"(?:linux/)?(\w+)(?:/v\d+)?", given)
     if not match:
         raise InputError(f"`{given}` is not a platform", "Give it as linux/amd64 or linux/arm64.")
-    return "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(match[1], match[1])
+    in_images = {on_linux: name for name, on_linux in PROCESSORS.items()}
+    return f"linux/{in_images.get(match[1], match[1])}"

@@ -13,7 +13,7 @@ from ongpu.locks.base import LockFile
 from ongpu.locks.installs import Installs, rank
 from ongpu.locks.reading import open_lock
 from ongpu.locks.verdicts import JudgedInstall
-from ongpu.model.findings import Finding
+from ongpu.model.findings import Finding, without_label
 from ongpu.model.names import normal
 from ongpu.model.snapshot import VERSION, Driver, Environment, Host, Snapshot
 from ongpu.model.systems import SYSTEMS
@@ -25,7 +25,6 @@ from ongpu.targets import this_machine
 from ongpu.workflows.doctor import DoctorOptions, Examination
 
 _NO_GPU_HERE = "GPU: none on this machine, so the lock is judged for no card in particular"
-_PIXI_NEEDS_CUDA = "note: pixi takes most of conda's CUDA builds only where `[system-requirements]` has `cuda`"
 
 
 def doctor_lock(options: DoctorOptions, path: Path, extras: Sequence[str], python: str | None) -> Examination:
@@ -38,7 +37,7 @@ def doctor_lock(options: DoctorOptions, path: Path, extras: Sequence[str], pytho
     installs = Installs(lock, _as_installed_on(machine), python, options.framework, options.redact)
     install, others = installs.to_report(list(dict.fromkeys(map(normal, extras))))
     context = [_lock_line(lock, install), *([_NO_GPU_HERE] if has_no_gpu else [])]
-    context += [line for line in install.diagnosis.context if not line.startswith(("Python: ", "Needs: "))]
+    context += without_label(without_label(install.diagnosis.context, "Python"), "Needs")
     context += _range_lines(install.snapshot, options.framework)
     for other in others:
         outcome = other.diagnosis.errors[0].code if other.diagnosis.errors else other.diagnosis.verdict
@@ -106,7 +105,7 @@ def _with_remedies(lock: LockFile, install: JudgedInstall) -> list[Finding]:
         findings = with_remedies(findings, install.snapshot, lock, install.chosen)
     from_conda = [build.name for build in install.builds if build.entry.origin == "conda"]
     return [
-        replace(finding, evidence=[*finding.evidence, _PIXI_NEEDS_CUDA])
+        replace(finding, evidence=[*finding.evidence, *lock.about_cpu_builds])
         if finding.code == "cpu-only-build" and finding.subject in from_conda
         else finding
         for finding in findings

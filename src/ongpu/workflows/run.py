@@ -1,11 +1,11 @@
 """`ongpu run`: start a job, watch it, and judge it. No fault of ongpu's own changes how the job ends."""
 
 import contextlib
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from ongpu.model.errors import InputError
 from ongpu.model.findings import Finding
+from ongpu.model.time_limits import GRACE
 from ongpu.model.timeline import RunResult
 from ongpu.model.words import listed
 from ongpu.monitor import verdict
@@ -13,6 +13,7 @@ from ongpu.monitor.caps import job_environment
 from ongpu.monitor.health import HealthAlerts
 from ongpu.monitor.job import GuardedJob
 from ongpu.monitor.sampler import Sampler
+from ongpu.workflows.jobs import CannotStartError, all_output, start_job, wait_for
 from ongpu.workflows.observer import Observer
 from ongpu.workflows.preflight import Preflight, examine_job, examine_machine
 
@@ -22,7 +23,7 @@ _BASELINE_WAIT = 5
 
 class GuardOptions(NamedTuple):
     require_gpu: bool = False
-    grace: float = 120
+    grace: float = GRACE
     memory_fraction: float | None = None
     memory_growth: bool = False
     python: str | None = None
@@ -33,12 +34,6 @@ class GuardedRun(NamedTuple):
     report: RunResult | None = None  # None if the job could not be judged at all
 
 
-class CannotStartError(Exception):
-    def __init__(self, cause: OSError) -> None:
-        super().__init__(cause.strerror)
-        self.exit_code = 127 if isinstance(cause, FileNotFoundError) else 126  # as a shell gives
-
-
 def guard(command: list[str], options: GuardOptions, observer: Observer) -> GuardedRun:
     """Return once the job has ended. Raises CannotStartError, or InputError for a wrong `python`."""
     env = job_environment(options.memory_fraction, options.memory_growth)
@@ -46,21 +41,21 @@ def guard(command: list[str], options: GuardOptions, observer: Observer) -> Guar
         sampler = Sampler(command)
     except OSError as error:
         observer.notice(f"the monitor cannot start, and the job runs unwatched: {error}")
-        return GuardedRun(_wait_unwatched(_start(command, env)))
+        return GuardedRun(_wait_unwatched(start_job(command, env)))
     with sampler:
         preflight = _examine(command, options, observer)
         job, stopped = None, False
         try:
             hung = preflight.snapshot and preflight.snapshot.driver.nvml.state == "hung"
             sampler.start(baseline=True, wait=0 if hung else _BASELINE_WAIT)
-            job = _start(command, env)
+            job = start_job(command, env)
             stopped = _watch(job, sampler, preflight, options, observer)
         except CannotStartError:
             raise
         except Exception as error:  # whatever goes wrong here, the job goes on
             observer.notice(f"the monitor failed, and the job goes on unwatched: {error!r}")
             sampler.tally.lost_sight = True
-            job = job or _start(command, env)
+            job = job or start_job(command, env)
             _wait_unwatched(job)
         silence = sampler.silence
     try:
@@ -70,16 +65,8 @@ def guard(command: list[str], options: GuardOptions, observer: Observer) -> Guar
         return GuardedRun(NO_GPU_WORK if stopped else job.code or 0)
 
 
-def _start(command: list[str], env: Mapping[str, str]) -> GuardedJob:
-    try:
-        return GuardedJob(command, env)
-    except OSError as error:
-        raise CannotStartError(error) from None
-
-
 def _wait_unwatched(job: GuardedJob) -> int:
-    while not job.wait(3600):
-        pass
+    wait_for(job)
     job.output.finish()
     return job.code or 0
 
@@ -154,8 +141,7 @@ def _conclude(
     if job.code and not stopped:
         from ongpu.logs.explain import explain  # loads the planner, which a job that succeeds does not need
 
-        printed = "\n".join(filter(None, [relayed, *job.output.in_files()]))
-        explained = explain([("", [printed])], preflight.snapshot, diagnose=False).errors
+        explained = explain([("", [all_output(job, relayed)])], preflight.snapshot, diagnose=False).errors
     due = stopped or job.code == 0 or tally.record.running_seconds >= options.grace
     report = verdict.judge_run(tally, preflight.errors, explained, silence, due, stopped)
     if stopped or (options.require_gpu and job.code == 0 and verdict.no_work(tally, preflight.errors)):

@@ -13,8 +13,9 @@ from ongpu.install import create, engines
 from ongpu.install.apply import apply
 from ongpu.install.create import Installation
 from ongpu.install.journal import locked
+from ongpu.install.manifests.lines import INDEX_OPTIONS
 from ongpu.install.planner import Change
-from ongpu.install.requirements_file import INDEX_OPTIONS, constraint_file
+from ongpu.install.requirements_file import constraint_file
 from ongpu.install.resolution import resolve
 from ongpu.install.setup_plan import SetupPlan, not_followed
 from ongpu.install.summary import change_steps

@@ -72,7 +72,4 @@ def _require_collective_options(options: VerifyOptions) -> None:
 
 
 def _snapshot(options: VerifyOptions) -> Snapshot:
-    snapshot = take_snapshot(options.python, Driver() if options.device == "cpu" else None)
-    if not snapshot.environment.version:  # its interpreter lies on a dead mount
-        raise InputError(snapshot.environment.unknown[-1])
-    return snapshot
+    return take_snapshot(options.python, Driver() if options.device == "cpu" else None)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ongpu.model.errors import InputError
 
+INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")  # pip's own
 PYTHON = "--ongpu-python"  # a version specifier
 CUDA = "--ongpu-cuda"  # the release that the frameworks are to be built for
 LEFT_OUT = "--ongpu-left-out"  # something in the file that setup does not follow

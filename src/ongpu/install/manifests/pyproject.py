@@ -1,6 +1,5 @@
 """`pyproject.toml` and `pixi.toml`: the standard table, and those of uv, Poetry and pixi."""
 
-import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,9 @@ from ongpu.install.manifests import conda
 from ongpu.install.manifests.lines import PYTHON, left_out, option, unreadable, with_marker
 from ongpu.install.manifests.versions import from_poetry
 from ongpu.model.errors import InputError
+from ongpu.model.locks import LockPlatform
 from ongpu.model.markers import marker_facts
+from ongpu.model.systems import conda_platform
 from ongpu.model.versions import numbers
 
 Table = dict[str, Any]
@@ -113,12 +114,12 @@ class _ProjectFile(msgspec.Struct, rename="kebab"):
     dependency_groups: Table = {}
 
 
-def project_lines(file: Path, text: str, system: str = "Linux") -> list[str]:
+def project_lines(file: Path, text: str, planned: LockPlatform) -> list[str]:
     """Return the lines for the project's main dependencies. The project itself is not among them."""
     try:
         if file.name == "pixi.toml":
-            return list(_pixi(file, msgspec.toml.decode(text, type=_PixiTable), system))
-        return list(_ProjectReader(file, msgspec.toml.decode(text, type=_ProjectFile), system).lines())
+            return list(_pixi(file, msgspec.toml.decode(text, type=_PixiTable), planned))
+        return list(_ProjectReader(file, msgspec.toml.decode(text, type=_ProjectFile), planned).lines())
     except InputError:
         raise
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
@@ -126,8 +127,8 @@ def project_lines(file: Path, text: str, system: str = "Linux") -> list[str]:
 
 
 class _ProjectReader:
-    def __init__(self, file: Path, document: _ProjectFile, system: str) -> None:
-        self._file, self._document, self._system = file, document, system
+    def __init__(self, file: Path, document: _ProjectFile, planned: LockPlatform) -> None:
+        self._file, self._document, self._planned = file, document, planned
         self._uv, self._poetry = document.tool.uv, document.tool.poetry
         self._indexes = {index.name: index for index in [*self._uv.index, *self._poetry.source]}
 
@@ -139,7 +140,7 @@ class _ProjectReader:
         for line in project.dependencies or []:
             yield from self._standard(line)
         yield from self._poetry_dependencies()
-        yield from _pixi(self._file, self._document.tool.pixi, self._system)
+        yield from _pixi(self._file, self._document.tool.pixi, self._planned)
         yield from (left_out(self._file, what) for what in self._not_followed())
 
     def _general_indexes(self) -> Iterator[str]:
@@ -164,7 +165,7 @@ class _ProjectReader:
         tables: Dependencies = {**self._poetry.dependencies, **self._uv.sources}
         named = [entry for name, entry in tables.items() if canonicalize_name(name) == canonicalize_name(wanted.name)]
         sources = [source for entry in named for source in _sources(entry) if not source.extra and not source.group]
-        source = next((source for source in sources if _holds_on(self._system, _markers(source))), None)
+        source = next((source for source in sources if _holds_on(self._planned, _markers(source))), None)
         if not source or wanted.url:
             yield line
             return
@@ -187,7 +188,7 @@ class _ProjectReader:
                     yield option(PYTHON, versions)
                 elif source.optional:
                     yield left_out(self._file, f"{name} is optional, and is not installed")
-                elif _holds_on(self._system, [marker for marker in _markers(source) if "python" not in marker]):
+                elif _holds_on(self._planned, [marker for marker in _markers(source) if "python" not in marker]):
                     yield from self._dependency(name, versions, source, _markers(source))
 
     def _dependency(self, name: str, versions: str, source: _DependencyTable, markers: list[str]) -> Iterator[str]:
@@ -215,10 +216,14 @@ class _ProjectReader:
                 yield f"`tool.uv.{key.replace('_', '-')}` is not applied"
 
 
-def _pixi(file: Path, table: _PixiTable, system: str) -> Iterator[str]:
+def pixi_targets(platform: str) -> list[str]:
+    """Return the names of the `target` tables that apply on one of conda's platforms, the most general first."""
+    return ["win", platform] if platform.startswith("win") else ["unix", "linux", platform]
+
+
+def _pixi(file: Path, table: _PixiTable, planned: LockPlatform) -> Iterator[str]:
     """Yield the lines for pixi's default environment on a system. A target's entry replaces the general one."""
-    processor = "linux-aarch64" if platform.machine() == "aarch64" else "linux-64"
-    targets = ("win", "win-64") if system == "Windows" else ("unix", "linux", processor)
+    targets = pixi_targets(conda_platform(planned.system, planned.machine))
     tables = [table, *(table.target[name] for name in targets if name in table.target)]
     packages = {name: _sources(entry)[0] for one in tables for name, entry in one.dependencies.items()}
     specs = [f"{name} {source.version} {source.build or ''}".strip() for name, source in packages.items()]
@@ -261,10 +266,9 @@ def _python_marker(versions: SpecifierSet) -> str:
     return " and ".join(tests)
 
 
-def _holds_on(system: str, markers: list[str]) -> bool:
-    machine = platform.machine() if platform.system() == "Linux" else "x86_64"
+def _holds_on(planned: LockPlatform, markers: list[str]) -> bool:
     marker = Requirement(with_marker("any", *markers)).marker
-    return not marker or marker.evaluate(marker_facts(system, machine, platform.python_version()))
+    return not marker or marker.evaluate(marker_facts(*planned))
 
 
 def _index_line(index: _Index, default: bool) -> str:

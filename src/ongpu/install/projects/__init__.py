@@ -18,14 +18,13 @@ from ongpu.install.projects import conda_specs, documents, locks, out_of_sync, p
 from ongpu.install.projects.locks import LockedPackage, LockedPackages
 from ongpu.install.projects.markers import scope_for
 from ongpu.install.projects.pins import ProjectFix, pins_of, public_url
-from ongpu.install.projects.pixi_lock import platform_name
 from ongpu.install.projects.scratch import scratch_copy
 from ongpu.model.errors import InputError
-from ongpu.model.markers import marker_facts
 from ongpu.model.names import required_name
 from ongpu.model.projects import Manager, Project
 from ongpu.model.secrets import masked
 from ongpu.model.snapshot import Environment
+from ongpu.model.systems import conda_platform
 
 __all__ = ["LockChange", "LockedPackage", "ProjectChange", "change_project", "project_lines"]
 
@@ -63,13 +62,13 @@ class ProjectChange(NamedTuple):
 
 
 def change_project(
-    project: Project, change: Change, environment: Environment, lock: bool = True, platform: Platform | None = None
+    project: Project, change: Change, environment: Environment, platform: Platform, lock: bool = True
 ) -> ProjectChange:
     """Return the edit that makes a change last and, with `lock`, the lock that the manager makes of it.
 
     Without `lock` it needs no network. Raises InstallError if the manager fails or the project rules the change out,
     and InputError for a file that cannot be read, or if the fault is that the environment is out of sync with the
-    project. That is judged for `platform`, by default this machine.
+    project. That is judged for `platform`.
     """
     fix = ProjectFix(change, environment, _pythons(project))
     try:
@@ -90,7 +89,7 @@ def change_project(
     has_lock = bool(project.lock and project.lock.is_file())
     if files and out_of_sync.replaced_frameworks(fix):
         locked = _READERS[project.manager](project, fix, environment) if has_lock else {}
-        out_of_sync.require_faulty_project(project, fix, locked, environment, platform)
+        out_of_sync.require_faulty_project(project, fix, locked, platform)
     if not lock or not has_lock:
         return edit
     if fix.is_empty:
@@ -119,9 +118,7 @@ def project_lines(
 
         return conda.lines_for(pins, toolkits, python)
     if manager == "pixi":
-        return pixi.lines_for(
-            pins, toolkits, python, platform_name(marker_facts(system, processor, python)["platform_machine"])
-        )
+        return pixi.lines_for(pins, toolkits, python, conda_platform(system, processor))
     return (uv.lines_for if manager == "uv" else poetry.lines_for)(pins, python, scope_for(python, system=system).here)
 
 

@@ -4,7 +4,7 @@ import copy
 import re
 from pathlib import Path
 
-from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion
+from ongpu.frameworks import FRAMEWORKS, released_with
 from ongpu.install.indexes import is_own_address
 from ongpu.install.projects import conda_specs, documents, standard
 from ongpu.install.projects.pins import Dependency, ProjectFix, public_url
@@ -130,7 +130,7 @@ def _serving_other_builds(urls: list[str], fix: ProjectFix) -> set[str]:
     served the installed build, and is not named for another package.
     """
     folders = {url: match for url in urls if (match := _LABELLED.search(url))}
-    others = {name for name in fix.installed if not framework_of(name) and not host_of_companion(name)}
+    others = {name for name in fix.installed if not released_with(name)}
     found = set()
     for framework in filter(fix.moves, FRAMEWORKS):
         found |= {url for url in folders if is_own_address(framework, url)}
@@ -143,7 +143,7 @@ def _serving_other_builds(urls: list[str], fix: ProjectFix) -> set[str]:
 
 def _links(pins: list[Dependency]) -> list[str]:
     """Return an option for each package's page. As an extra index, it would serve every other package that it has."""
-    return [f"--find-links {public_url(pin.own_index.url)}/{pin.name}/" for pin in pins if pin.own_index]
+    return [f"--find-links {public_url(pin.own_index.page(pin.name))}" for pin in pins if pin.own_index]
 
 
 def _spec(dependency: Dependency) -> str:

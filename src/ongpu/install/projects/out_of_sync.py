@@ -6,15 +6,12 @@ from packaging.specifiers import SpecifierSet
 
 from ongpu.catalog.builds import index_label
 from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion
-from ongpu.install.choose import Platform, matching, platform_of, why_unfit
+from ongpu.install.choose import Platform, matching, why_unfit
 from ongpu.install.projects import ranges
 from ongpu.install.projects.locks import LockedPackages
 from ongpu.install.projects.pins import Dependency, ProjectFix
 from ongpu.model.errors import InputError
 from ongpu.model.projects import Project
-from ongpu.model.snapshot import Environment
-from ongpu.model.versions import short
-from ongpu.probe.machine import machine_for
 
 
 def replaced_frameworks(fix: ProjectFix) -> dict[str, str]:
@@ -23,22 +20,16 @@ def replaced_frameworks(fix: ProjectFix) -> dict[str, str]:
     return {name: owner.name for name, owner in owners.items() if owner and owner.publishes(name)}
 
 
-def require_faulty_project(
-    project: Project, fix: ProjectFix, locked: LockedPackages, environment: Environment, platform: Platform | None
-) -> None:
+def require_faulty_project(project: Project, fix: ProjectFix, locked: LockedPackages, platform: Platform) -> None:
     """Raise InputError if the project gives another build than the installed one, unless that cannot work either."""
     for name, framework in replaced_frameworks(fix).items():
         for given in _other_builds(name, fix, locked):
-            platform = platform or platform_of(machine_for([], None), short(environment.version))
             if _is_unfit(framework, given, platform):
                 continue
-            sync = project.install_command
-            if project.manager == "conda":
-                sync = f"conda env update -f {project.manifest.name}"
             raise InputError(
                 f"this environment is out of sync with {project.title}: it has {name} {fix.installed[name]},"
                 f" and the project gives `{given.line()}`",
-                f"Run `{sync}` there, with any extras that you use, and then `ongpu doctor`."
+                f"Run `{project.sync_command}` there, with any extras that you use, and then `ongpu doctor`."
                 " `--no-project` fixes the environment alone.",
             )
 

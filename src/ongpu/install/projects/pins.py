@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ongpu import files
-from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion, releases
+from ongpu.frameworks import FRAMEWORKS, framework_of, host_of_companion, released_with, releases
 from ongpu.install.conda_records import displaced_by
 from ongpu.install.indexes import Index
 from ongpu.install.planner import Change
@@ -19,7 +19,7 @@ from ongpu.install.projects.markers import python_before, scope_for
 from ongpu.model.errors import InstallError
 from ongpu.model.names import required_name
 from ongpu.model.snapshot import Environment
-from ongpu.model.versions import numbers, older
+from ongpu.model.versions import exact_versions, numbers, older
 
 
 class Dependency(NamedTuple):
@@ -39,8 +39,7 @@ class Dependency(NamedTuple):
     @property
     def version(self) -> str | None:
         """Return the one version that it allows, if so."""
-        exact = (one.version for one in self.specifier if one.operator == "==" and "*" not in one.version)
-        return next(exact, None)
+        return next(iter(exact_versions(self.specifier)), None)
 
     @property
     def range_text(self) -> str:
@@ -62,7 +61,7 @@ def pins_of(lines: list[str], index: Index | None) -> dict[str, Dependency]:
             pin = Dependency.of(Requirement(line))
         except InvalidRequirement:
             raise InstallError(f"`{line}` cannot be written into a project") from None
-        owner = host_of_companion(pin.name) or framework_of(pin.name)
+        owner = released_with(pin.name)
         pin = pin._replace(specifier=ranges.without_labels(pin.specifier))
         if index and owner and owner.name == index.framework:
             pin = pin._replace(own_index=index)
@@ -151,7 +150,7 @@ class ProjectFix:
 
         Other machines then need a line of their own, or the manager would give them this machine's build too.
         """
-        return pin.name in self.installed and bool(framework_of(pin.name) or host_of_companion(pin.name))
+        return pin.name in self.installed and bool(released_with(pin.name))
 
     def revised(self, declared: Dependency, shown: str) -> Dependency | None:
         """Return what takes the place of a declared dependency here: itself if it can stay, or None if it goes."""
@@ -204,7 +203,7 @@ class ProjectFix:
 
     def moves(self, name: str) -> bool:
         """Return whether a package must leave the index that the project names for it."""
-        pin, owner = self.pins.get(name), host_of_companion(name) or framework_of(name)
+        pin, owner = self.pins.get(name), released_with(name)
         if not pin or not owner or not owner.packaging.own_index:
             return False
         is_default_wheel = "+" not in self.installed.get(owner.name, "") and owner.name not in self._from_conda

@@ -8,15 +8,17 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from ongpu.install.manifests.pyproject import pixi_targets
 from ongpu.install.projects import conda_specs, documents, locks, ranges, standard
 from ongpu.install.projects.documents import TomlTable, list_at, made_table, table_at
 from ongpu.install.projects.locks import LockedPackages, Relocked
 from ongpu.install.projects.pins import Dependency, ProjectFix, public_url
-from ongpu.install.projects.pixi_lock import locked_packages, platform_name
+from ongpu.install.projects.pixi_lock import locked_packages
 from ongpu.install.projects.scratch import ScratchCopy
 from ongpu.model.errors import InstallError
 from ongpu.model.projects import Project
 from ongpu.model.snapshot import Environment
+from ongpu.model.systems import conda_platform
 
 _WHEELS, _CONDA = "pypi-dependencies", "dependencies"
 _Keys = tuple[str, ...]
@@ -37,6 +39,10 @@ def lines_for(pins: list[Dependency], conda: list[Dependency], python: str, plat
     for pin in pins:
         made_table(document, _WHEELS)[pin.name] = _value(_entry(pin))
     return documents.dumped(document)
+
+
+def _platform(fix: ProjectFix) -> str:
+    return conda_platform(fix.scope.values["platform_system"], fix.scope.values["platform_machine"])
 
 
 def program() -> str | None:
@@ -63,7 +69,7 @@ def locked(project: Project, fix: ProjectFix, _: Environment) -> LockedPackages:
 
 
 def _packages(lock: str, project: Project, fix: ProjectFix) -> LockedPackages:
-    return locked_packages(lock, project.environment, platform_name(fix.scope.values["platform_machine"]))
+    return locked_packages(lock, project.environment, _platform(fix))
 
 
 class _PixiEditor:
@@ -71,7 +77,7 @@ class _PixiEditor:
         self._document, self._fix, self._platform = (
             document,
             fix,
-            platform_name(fix.scope.values["platform_machine"]),
+            _platform(fix),
         )
         self._top: _Keys = ("tool", "pixi") if project.manifest.name == "pyproject.toml" else ()
         manifest = table_at(document, *self._top)
@@ -183,8 +189,7 @@ class _PixiEditor:
 
     @property
     def _selectors(self) -> list[str]:
-        families = ["win"] if self._platform.startswith("win") else ["unix", "linux"]
-        return ["", *families, self._platform]
+        return ["", *pixi_targets(self._platform)]
 
     def _other_platforms(self, feature: str, selector: str) -> list[str]:
         """Return the other platforms that a feature's table for this selector serves."""

@@ -14,13 +14,6 @@ from ongpu.model.locks import conda_entry
 from ongpu.model.names import required_name
 
 
-def platform_name(processor: str) -> str:
-    """Return conda's name for Linux on this processor, or for Windows, which has its own name for it."""
-    if processor == "AMD64":
-        return "win-64"
-    return "linux-64" if processor == "x86_64" else f"linux-{processor}"
-
-
 def locked_packages(text: str, environment: str, platform: str) -> LockedPackages:
     from ruamel.yaml import YAML  # a slow import, which an edit alone does not need
     from ruamel.yaml.error import YAMLError

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from ongpu.install.manifests.versions import poetry_clause
 
+# It passes over what is no version, since an edit must go on. `manifests/versions.py` has to refuse that.
 _CLAUSE = re.compile(r"(===|[<>=!~]=|[<>=^~])? *(\d[\w.*+!-]*)")
 
 

@@ -52,7 +52,6 @@ class GuardedJob:
             raise
         finally:
             self.output.handed_over()
-        self.pid = self._process.pid
 
     def tree(self) -> list[psutil.Process]:
         return processes_of(self._job.pids())

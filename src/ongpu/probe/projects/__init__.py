@@ -1,15 +1,15 @@
 """Which project a folder or an environment belongs to. Only files are read; no manager is run."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ongpu.model.errors import InputError
 from ongpu.model.projects import Project
-from ongpu.probe.prefixes import python_in, same_folder
+from ongpu.probe.prefixes import prefix_of, python_in, same_folder, sites_in
 from ongpu.probe.projects import conda, pixi, poetry, uv
 from ongpu.probe.projects.settings import read_toml
 from ongpu.targets import Target, this_machine
+from ongpu.targets.venv import venv_settings
 
 MANIFESTS = ("pyproject.toml", "pixi.toml", *conda.MANIFESTS)
 
@@ -110,7 +110,7 @@ def _doubts(target: Target, project: Project) -> tuple[bool, bool]:
     """Return whether it has no environment, and whether another tool made that."""
     if not project.prefix:
         return True, True
-    made_by_uv = re.search(r"^uv =", target.read(project.prefix / "pyvenv.cfg"), re.MULTILINE) is not None
+    made_by_uv = "uv" in venv_settings(target, project.prefix)
     return False, made_by_uv != (project.manager == "uv")
 
 
@@ -121,10 +121,9 @@ def _possible_roots(target: Target, prefix: Path, real: Path) -> Iterator[Path]:
     if root := pixi.root_of(target, real):
         yield root
     yield from upwards(target)
-    for name in target.names(real / "lib"):
-        if name.startswith("python"):
-            for folder in target.pth_folders(real / "lib" / name / "site-packages"):
-                yield from upwards(target, Path(folder))
+    for site in sites_in(target, real):
+        for folder in target.pth_folders(site):
+            yield from upwards(target, Path(folder))
 
 
 def _only_shares_name(target: Target, project: Project) -> bool:
@@ -137,7 +136,7 @@ def _only_shares_name(target: Target, project: Project) -> bool:
 def _poetry_borrows(target: Target, project: Project, prefix: Path) -> bool:
     """Return whether Poetry installs into this environment for want of its own: it is the one that `python` runs."""
     python = target.which("python") or target.which("python3")
-    active = target.variables.get("VIRTUAL_ENV") or (python and Path(python).parent.parent)
+    active = target.variables.get("VIRTUAL_ENV") or (python and prefix_of(Path(python)))
     return bool(active and same_folder(target, active, prefix)) and poetry.has_installed_into(
         target, project.root, prefix
     )

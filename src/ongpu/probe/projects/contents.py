@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ongpu.model.names import normal
+from ongpu.probe.prefixes import sites_in
 from ongpu.targets import Target
 
 
@@ -17,10 +18,9 @@ class MetadataFolder(msgspec.Struct, frozen=True):
 
 def metadata_in(target: Target, prefix: Path) -> list[MetadataFolder]:
     """Return the metadata of each Python distribution."""
-    sites = [prefix / "lib" / name / "site-packages" for name in target.names(prefix / "lib") if name[:6] == "python"]
     return [
         MetadataFolder(normal(match[1]), match[2], site / name)
-        for site in sites
+        for site in sites_in(target, prefix)
         for name in target.names(site)
         if (match := re.fullmatch(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info", name))
     ]

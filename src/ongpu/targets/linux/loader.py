@@ -13,9 +13,10 @@ from typing import BinaryIO, NamedTuple
 from ongpu.formats.elf_image import ElfImage, Links
 from ongpu.formats.errors import DamagedError, WrongClassError
 from ongpu.model.installed import Obstacle
+from ongpu.model.snapshot import BY_LD_PRELOAD, BY_RUNPATH, SYSTEM_LIBRARIES
 from ongpu.targets.base import DeadMountError, Target
 from ongpu.targets.linux.glibc import PROCESSORS, Glibc
-from ongpu.targets.system import PRELOADED, SYSTEM_LIBRARIES, LibrarySearch, LoadTrace, PreloadFolders
+from ongpu.targets.system import PRELOADED, LibrarySearch, LoadTrace, PreloadFolders
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})", re.ASCII)
 # After any error but these and a missing file, the loader leaves out the rest of that list of folders.
@@ -169,7 +170,7 @@ class GlibcResolver:
     ) -> Iterator[tuple[str, Iterator[str]]]:
         """Yield each route in the order of the search, with the files that it offers."""
         if "/" in name:
-            route = "LD_PRELOAD" if user is self._python else "its path"
+            route = BY_LD_PRELOAD if user is self._python else "its path"
             yield route, iter([self._expand(name, user)])
             return
         uses_rpaths = user.links.runpath is None
@@ -181,7 +182,7 @@ class GlibcResolver:
             yield "Python's RPATH", self._files(self._python_rpath, name)
         yield "LD_LIBRARY_PATH", self._files(self._library_path, name)
         yield PRELOADED, self._files(folders.last, name)
-        yield "RUNPATH", self._files(self._folders(user.links.runpath, user), name)
+        yield BY_RUNPATH, self._files(self._folders(user.links.runpath, user), name)
         yield SYSTEM_LIBRARIES, self._registered(name, user)
         if not user.links.skips_default_folders:
             yield SYSTEM_LIBRARIES, self._files(self._glibc.default_folders, name)

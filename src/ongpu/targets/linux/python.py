@@ -10,6 +10,7 @@ from pathlib import Path
 from ongpu.model.errors import InputError
 from ongpu.model.versions import numbers, short
 from ongpu.targets.base import PythonLayout, Target
+from ongpu.targets.venv import venv_settings
 
 _LIBRARY_NAME = re.compile(r"python(\d\.\d+)t?")
 
@@ -40,8 +41,7 @@ def _venv_settings(target: Target, python: Path) -> dict[str, str] | None:
     """Return what pyvenv.cfg says, or None outside a virtual environment."""
     for folder in (python.parent, python.parent.parent):
         if target.is_file(folder / "pyvenv.cfg"):
-            pairs = (line.partition("=") for line in target.read_paths(folder / "pyvenv.cfg"))
-            return {key.strip().lower(): value.strip() for key, sign, value in pairs if sign}
+            return venv_settings(target, folder)
     return None
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ongpu import child
+from ongpu.model.paths import is_path_file
 from ongpu.model.snapshot import PciCard
 from ongpu.targets.base import SystemInfo
 from ongpu.targets.live import PYTHON_LIMIT, LiveMachine
@@ -74,7 +75,7 @@ class LiveWindows(LiveMachine):
 
     def _ask_python(self, python: Path, meanwhile: Callable[[], None] | None) -> child.Result:
         # Portable bundles start their Python with -s, so that the user's own packages stay out.
-        options = ["-s"] if any(name.endswith("._pth") for name in self.names(python.parent)) else []
+        options = ["-s"] if any(map(is_path_file, self.names(python.parent))) else []
         # Python's install manager would download a Python for a `py` that has none.
         variables = {**self.variables, "PYTHON_MANAGER_AUTOMATIC_INSTALL": "false"}
         command: list[str | Path] = [python, "-B", *options, child.WORKERS / "interpreter.py"]

@@ -12,9 +12,11 @@ from pathlib import Path
 from ongpu.catalog.libraries import family, is_cpp_runtime
 from ongpu.formats.errors import DamagedError, WrongClassError
 from ongpu.formats.pe import Pe
+from ongpu.model.snapshot import SYSTEM_LIBRARIES
 from ongpu.model.versions import older
 from ongpu.targets.base import Target
-from ongpu.targets.system import PRELOADED, SYSTEM_LIBRARIES, LibrarySearch, LoadTrace, PreloadFolders
+from ongpu.targets.system import PRELOADED, LibrarySearch, LoadTrace, PreloadFolders
+from ongpu.targets.venv import venv_settings
 from ongpu.targets.windows_folders import system32, windows_folder
 
 # API sets, which the loader maps to its own files, and Python, which is in the process already.
@@ -44,10 +46,9 @@ class DllResolver:
     @classmethod
     def of(cls, target: Target, python: Path) -> "DllResolver | None":
         """Return the resolver for an interpreter, or None if that is for another processor."""
-        settings = target.read(python.parent.parent / "pyvenv.cfg")
-        base = re.search(r"^home *= *(.+?) *$", settings, re.MULTILINE)
+        base = venv_settings(target, python.parent.parent).get("home")
         # A virtual environment's python.exe only starts the real one.
-        home = Path(base[1]) if base and target.is_dir(base[1]) else python.parent
+        home = Path(base) if base and target.is_dir(base) else python.parent
         try:
             with target.system.open_library(python):
                 pass

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ongpu.checks.msvc import install_msvc, msvc_misfit
+from ongpu.install.parts import ARCHIVE
 from ongpu.model.findings import Finding, Remedy
 from ongpu.model.snapshot import Environment, Msvc
 from ongpu.model.source_build import CompilerSummary, ToolchainSummary
@@ -16,7 +17,7 @@ from ongpu.targets import this_machine
 from ongpu.toolchain import cache, choose, layout
 from ongpu.toolchain.compilers import Compilers, Nvcc, ask_nvcc
 from ongpu.toolchain.needs import ToolchainNeeds
-from ongpu.toolchain.plan import ARCHIVE, NoToolchainError, Toolchain, no_nvcc_fits
+from ongpu.toolchain.plan import NoToolchainError, Toolchain, no_nvcc_fits
 
 
 @dataclass(kw_only=True)

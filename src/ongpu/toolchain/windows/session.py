@@ -46,7 +46,7 @@ class MsvcSession(BuildSession):
         """Return the words so that `python`, `pip` and `uv` mean this environment."""
         environment = self._toolchain.environment
         uv = shutil.which("uv", path=self.variables["PATH"]) or own_uv()
-        pip = [uv, "pip"] if uv and not environment.has_pip else [environment.python, "-m", "pip"]
+        pip = self._pip(uv)
         programs = {"python3": [environment.python], "pip": pip, "pip3": pip, "uv": [uv or "uv"]}
         return [*programs.get(words[0].lower().removesuffix(".exe"), words[:1]), *words[1:]]
 

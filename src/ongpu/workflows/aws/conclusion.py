@@ -11,7 +11,7 @@ from ongpu.aws import access
 from ongpu.aws.boot import FOLDER
 from ongpu.aws.job_client import JobStatus
 from ongpu.aws.record import Ec2Run
-from ongpu.aws.steps import LOGS
+from ongpu.aws.steps import LOGS, RUN_REPORT, SETUP_REPORT
 from ongpu.bench import records
 from ongpu.files import read
 from ongpu.model.aws import AwsRunEnding, AwsRunOutcome, AwsRunPlan, AwsRunResult, dollars
@@ -46,7 +46,7 @@ class RunProgress:
 def conclude(record: Ec2Run, progress: RunProgress, plan: AwsRunPlan | None) -> AwsRunOutcome:
     """Return a run's outcome, from its progress and from the reports that were fetched with its results."""
     logs = record.results / LOGS
-    setup = _fetched_report(logs / "setup.json")
+    setup = _fetched_report(logs / SETUP_REPORT)
     findings = [*map(_with_remedy_for_here, setup.findings), *_step_failure(progress.status, setup, logs)]
     if progress.only_fetches and progress.status and progress.status.phase == "new":
         findings.append(Finding("aws-interrupted", "error", "The instance stopped before the job began"))
@@ -75,7 +75,7 @@ def conclude(record: Ec2Run, progress: RunProgress, plan: AwsRunPlan | None) -> 
         aws=ending,
         runs=_bench_runs(logs / records.NAME),
     )
-    return AwsRunOutcome(report, _fetched_report(logs / "run.json").findings, progress.interrupted)
+    return AwsRunOutcome(report, _fetched_report(logs / RUN_REPORT).findings, progress.interrupted)
 
 
 def _command_exit_code(record: Ec2Run, status: JobStatus | None) -> int | None:

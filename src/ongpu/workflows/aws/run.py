@@ -20,6 +20,7 @@ from ongpu.frameworks import DEFAULT
 from ongpu.install.request import parse
 from ongpu.model.aws import AwsRunOutcome, AwsRunResult
 from ongpu.model.errors import InputError
+from ongpu.model.time_limits import GRACE
 from ongpu.model.words import listed
 from ongpu.workflows.aws import lifecycle, quote
 from ongpu.workflows.aws.observer import AwsRunObserver
@@ -40,7 +41,7 @@ class AwsRunOptions(NamedTuple):
     python_version: str | None = None
     verify: bool = True
     require_gpu: bool = True
-    grace: float = 120.0
+    grace: float = GRACE
     fetch: Sequence[str] = ()
     out: Path = Path("ongpu-results")
     # The instance
@@ -122,11 +123,11 @@ def _check(options: AwsRunOptions) -> _CheckedRun:
     """Return the checked options. Whatever can fail on this machine must do so before anything is spent."""
     _require_consistent(options)
     job = _job(options)
-    request = parse(list(options.specs), list(options.files))
+    request = parse(list(options.specs), list(options.files), options.python_version)
     spelling.require_no_slip(options.specs, request)
     if options.bench and (reason := benchmark.why_not(request)):
         raise InputError(reason, f"It trains with {benchmark.trainers()}. Name one as well, or leave `--bench` out.")
-    needs = InstanceNeeds(request, options.gpus, options.gpu_memory)
+    needs = InstanceNeeds(request, options.gpus, options.gpu_memory, options.python_version)
     allow = list(map(access.network, options.allow))
     out = Path(os.path.expanduser(options.out)).absolute()
     msgspec.json.encode([job, str(out)])  # raises for what the record could not hold
