@@ -222,7 +222,7 @@ def test_each_framework_is_diagnosed_once_for_all_workloads(machine, healthy, mo
 def test_a_run_on_the_cpu_does_not_ask_the_driver(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "Sampler", lambda _: pytest.fail("the sampler was started"))
     run = BenchRun(workload="mlp", framework="numpy", device="cpu", batch_size=100, planned_samples=100)
-    job = mnist_job(run, mnist.MnistData(*arrays(100, 10), "", 100, ""), 1)
+    job = mnist_job(run, mnist.MnistData(*arrays(100, 10), "", 100, ""), 1, RECIPES["mlp"])
     job.write(tmp_path, run, None)
     choice = TrainerChoice("mlp", "numpy", None, [None], False, [])
     runner.follow(choice, tmp_path, runner.TrainingProgress(run, job), 120, lambda _: None)

@@ -257,6 +257,6 @@ def test_this_machines_cache_against_ldconfig():
     listing = subprocess.run([LDCONFIG, "-p"], capture_output=True, text=True, check=True).stdout
     rows = [(line.split()[0], line.partition(" => ")[2]) for line in listing.splitlines() if " => " in line]
     data = Path("/etc/ld.so.cache").read_bytes()
-    assert [entry[:2] for entry in read_cache(data)] == rows
+    assert [(entry.name, entry.path) for entry in read_cache(data)] == rows
     for length in (0, 15, 47, 100, len(data) // 2):
-        assert {entry[:2] for entry in read_cache(data[:length])} <= set(rows)
+        assert {(entry.name, entry.path) for entry in read_cache(data[:length])} <= set(rows)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +17,7 @@ _FILLER = {"nvidia", "geforce", "tesla", "gpu", "generation", "edition", "laptop
 UNNAMED = "a card of capability"  # with its number, the name of one that is known by nothing else
 
 
-class CardModel(msgspec.Struct, frozen=True):
+class CardModel(NamedTuple):
     name: str
     capability: str
 

@@ -62,7 +62,7 @@ def _for_other_cuda(environment: Environment, build: Build) -> Finding | None:
         return None
     for library in build.libraries:
         key, path = family(library.name), paths.with_slashes(library.path or "")
-        if key not in ("cudnn", "nccl") or library.optional:
+        if key not in ("cudnn", "nccl"):
             continue
         if f"/{wheel_folder(key, '12', environment.conventions)}/" not in path or is_added_by_fix(path):
             continue

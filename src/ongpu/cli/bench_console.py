@@ -30,7 +30,7 @@ class BenchConsole:
         common.interrupt_on_termination()
 
     def notice(self, text: str) -> None:
-        self._show(f"\n{plain(text)}")
+        self._show(plain(text))
 
     def started(self, run: BenchRun, framework_title: str) -> None:
         self._show(f"\n{run_heading(run, framework_title)}")

@@ -29,9 +29,9 @@ from ongpu.model.snapshot import Build, Snapshot
 from ongpu.model.versions import numbers, older
 from ongpu.targets.system import PreloadFolders
 
-# The extensions that everyday array code loads. cuDNN, NCCL and cuTENSOR are extras.
 # From this release on, it loads these only when they are called, and opens NVRTC by name.
 LAZY_SINCE, LAZY = "13", ("curand", "cusparse", "cusolver", "cufft")
+# The extensions that everyday array code loads. cuDNN, NCCL and cuTENSOR are extras.
 MODULES = ("cublas", "runtime", "nvrtc", "curand", "cusparse", "cusolver", "cufft", "thrust")
 
 

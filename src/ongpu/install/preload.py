@@ -27,7 +27,7 @@ _LINE = (
 
 def stored_path(path: str, site: Path, environment: Environment) -> str:
     """Return a path as the manifest keeps it: one inside the environment is relative, so that it can move along."""
-    return os.path.relpath(path, site) if is_inside(path, environment.prefix) else path
+    return os.path.relpath(path, site) if path == environment.prefix or is_inside(path, environment.prefix) else path
 
 
 def extended_manifest(known: Manifest, site: Path, snapshot: Snapshot, builds: list[str]) -> Manifest:

@@ -20,9 +20,9 @@ Number = Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,9})*$")]
 Capability = Annotated[str, Meta(pattern=r"^\d{1,3}\.\d$")]
 Architecture = Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,4}[af]?$")]
 Count = Annotated[int, Meta(ge=0, le=2**40)]
-# A "file" or a "link" lies where NVIDIA's container runtime mounts the host's driver.
 CopyPlace = Literal["wheel", "environment", "LD_LIBRARY_PATH", "PATH", "system", "toolkit"]
 ToolPlace = Literal["PATH", "wheel", "environment", "variable", "default", "toolkit"]
+# A "file" or a "link" lies where NVIDIA's container runtime mounts the host's driver.
 DriverPlace = Literal["LD_LIBRARY_PATH", "file", "link", "ld.so.conf", "compat"]
 # Why a card's clocks are below their highest. `hardware` comes with the last two, and alone on old drivers.
 ClockLimit = Literal["idle", "power-cap", "software-thermal", "hardware", "hardware-thermal", "power-brake"]

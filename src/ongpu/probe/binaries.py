@@ -181,7 +181,7 @@ class Examiner:
         # A toolkit's stubs folder holds a libcuda for linking that cannot run anything.
         stub = search.name.startswith(DRIVER_LIBRARIES) and "stubs" in Path(self._target.real_path(search.path)).parts
         version = self._inventory.version_of(search.path)
-        return Library(search.name, needed_by, search.path, search.route, version, optional, stub)
+        return Library(search.name, needed_by, search.path, search.route, version, stub=stub)
 
 
 def flaw_of(target: Target, path: str, error: OSError | DamagedError) -> Flaw:
