@@ -136,7 +136,7 @@ def test_a_child_outlives_the_thread_that_started_it():
 def test_children_of_a_child_that_someone_else_reaped_end_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with child.Child([sys.executable, "-c", SPAWNS], 60) as helper:
-        os.waitpid(helper.pid, 0)
+        os.waitpid(helper.pids()[0], 0)
     assert_all_end(spawned(tmp_path))
 
 

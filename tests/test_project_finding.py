@@ -197,4 +197,4 @@ def test_commands_by_hand_say_that_a_projects_sync_undoes_them(machine):
         (machine.home / name).write_text(text)
     for asked, is_said in (([], True), (["--python", inside.python], True), (["--python", outside.python], False)):
         remedy = machine.report("doctor", *asked, cwd=root)["findings"][0]["remedy"]
-        assert ("uv's next sync undoes it" in remedy["text"]) == is_said
+        assert ("uv's next sync undoes it" in remedy["by_hand"]["text"]) == is_said

@@ -22,11 +22,9 @@ def probe_environment(
         try:
             interpreter = probe_interpreter(python, target, meanwhile=_import_examination)
         except UnansweredError as error:
-            prefix = (
-                str(prefix_of(Path(error.python)))
-                if is_python(error.python) and dirname(error.python)
-                else error.python
-            )
+            prefix = error.python  # it may be the environment's folder, or a bare name
+            if is_python(error.python) and dirname(error.python):
+                prefix = str(prefix_of(Path(error.python)))
             return Environment(
                 error.python, "", prefix, chosen=error.chosen, unknown=[str(error)], system=target.info().name
             )
