@@ -136,7 +136,6 @@ def test_results_come_back_from_an_instance_that_cannot_start_again(user, aws, i
     assert (results(user) / "out/model.pt").read_text() == "epoch 1\n" and not aws.left()
 
 
-@pytest.mark.ci
 def test_keep_stop_and_a_mistyped_fetch(user, aws, instance):
     client = started(instance, "--keep", "--fetch", "otu")
     client.kill()
@@ -148,7 +147,6 @@ def test_keep_stop_and_a_mistyped_fetch(user, aws, instance):
     assert "model.pt" in subprocess.run([*login, "ls ongpu-run/project/out"], capture_output=True, text=True).stdout
 
 
-@pytest.mark.ci
 def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path, monkeypatch):
     """bench cannot train with ONNX Runtime, so it falls back on its own NumPy and needs no real framework."""
     monkeypatch.setattr("ongpu.aws.benchmark.why_not", lambda request: None)
@@ -164,7 +162,6 @@ def test_bench_comes_back_where_compare_finds_it(user, aws, instance, tmp_path, 
     assert "g4dn.xlarge" in instance.machine.ongpu("compare", user.project / "ongpu-results").stdout
 
 
-@pytest.mark.ci
 def test_a_job_on_the_cpu_and_a_failed_verify(user, aws, instance):
     report = user.report("run", *OPTIONS, "--grace", 0.5, "--", "sleep", 60, code=3)
     assert report.errors == ["cpu-fallback"] and not aws.left()

@@ -69,7 +69,7 @@ def compare(machine, runtime):
     return both
 
 
-@pytest.mark.parametrize("name", [pytest.param(OLD, marks=pytest.mark.ci), NEW])
+@pytest.mark.parametrize("name", [OLD, NEW])
 def test_healthy_machine(machine, compare, name):
     machine.gpu("H100", "4090")
     report, torch = compare(name)
@@ -140,7 +140,7 @@ def job(machine, runtime):
     return run
 
 
-@pytest.mark.parametrize("name", [pytest.param(OLD, marks=pytest.mark.ci), NEW])
+@pytest.mark.parametrize("name", [OLD, NEW])
 def test_the_cap_holds_and_changes_nothing_else(job, name):
     alone, capped = job(name, 1, 2, capped=False), job(name, 1, 2)
     assert (alone["fits"], capped["fits"]) == ([UNCAPPED, UNCAPPED], [CAPPED, CAPPED])

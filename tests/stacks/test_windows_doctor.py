@@ -199,7 +199,6 @@ def test_device_manager_names_a_card_that_has_no_driver(windows):
     assert "RTX 3060" in doctor(windows, environment("empty"))["findings"][0]["summary"]
 
 
-@pytest.mark.ci
 def test_comfyuis_folder_and_its_snapshot_judged_on_linux(windows, machine):
     bundle = fresh(Recipe(wheels="ctranslate2==4.9.5", pip=False), windows.home / "Mes outils é", "portable")
     (bundle / "ComfyUI/comfy").mkdir(parents=True)

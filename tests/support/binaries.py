@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+_COMPILED = {}  # most tests want the same few libraries, and compiling them anew takes a fifth of their time
 
 
 def container(targets, ptx=(8, 4)):
@@ -33,13 +34,25 @@ def library(path, needs=(), kernels=b"", rpath=None, runpath=None, defines=(), u
     """Compile a library. `needs` are names that it links, which need not exist."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
+    recipe = (needs, kernels, rpath, runpath, defines, uses, soname or path.name, text, flags)
+    if not flags and (compiled := _COMPILED.get(repr(recipe))):  # flags may name files
+        path.unlink(missing_ok=True)  # as the linker does, so that a hard link keeps its content
+        path.write_bytes(compiled)
+        path.chmod(0o755)
+    else:
+        _link(path, *recipe)
+        _COMPILED[repr(recipe)] = path.read_bytes()
+    return path
+
+
+def _link(path, needs, kernels, rpath, runpath, defines, uses, soname, text, flags):
     source = "".join(f"int {name}(void) {{ return 0; }}\n" for name in defines)
     source += "".join(f"int {name}(void); int call_{name}(void) {{ return {name}(); }}\n" for name in uses)
     source += f'const char text[] = "{text}";\n'
     scratch = [path.with_name(f"link-{name}.tmp") for name in needs]
     for name, stand_in in zip(needs, scratch, strict=True):
         _compile("", stand_in, f"-Wl,-soname,{name}")
-    options = [f"-Wl,-soname,{soname or path.name}", "-Wl,--no-as-needed", *map(str, scratch), *flags]
+    options = [f"-Wl,-soname,{soname}", "-Wl,--no-as-needed", *map(str, scratch), *flags]
     if kernels:
         scratch.append(path.with_name("kernels.tmp"))
         scratch[-1].write_bytes(container(kernels) if isinstance(kernels, str) else kernels)
@@ -49,7 +62,6 @@ def library(path, needs=(), kernels=b"", rpath=None, runpath=None, defines=(), u
     _compile(source, path, *options)
     for file in scratch:
         file.unlink()
-    return path
 
 
 def _compile(source, output, *options):
