@@ -203,8 +203,13 @@ def wheel_folder(key: str, cuda: str, system: Conventions = LINUX) -> str | None
     if not name:
         return None
     if major < 13 or name in _ALWAYS_SUFFIXED:
-        return f"nvidia/{name.replace('-', '_')}/{system.library_folder}"
+        return f"{wheel_home(name)}/{system.library_folder}"
     return f"nvidia/cu{major}/{'bin/x86_64' if system is WINDOWS else 'lib'}"
+
+
+def wheel_home(stem: str) -> str:
+    """Return the folder, under site-packages, of a wheel whose name ends in its CUDA major."""
+    return f"nvidia/{stem.replace('-', '_')}"
 
 
 def wheel_stem(distribution: str) -> str | None:

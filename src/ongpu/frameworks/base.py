@@ -218,6 +218,7 @@ class Variables(msgspec.Struct, frozen=True):
     cap_memory: Callable[[float], Mapping[str, str | None]] = lambda fraction: _NONE  # None unsets one
     # Those that make a build from source compile for these compute capabilities, such as 8.6.
     architectures: Callable[[Sequence[str]], Mapping[str, str]] = lambda capabilities: _NONE
+    names_capabilities: str = ""  # the one of those in which users list them so
 
 
 class Trainer(msgspec.Struct, frozen=True):

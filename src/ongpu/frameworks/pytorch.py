@@ -62,6 +62,7 @@ LINUX_ONLY_SINCE = {"10.2": "1.11", "12.9": "2.9"}  # by CUDA release
 LINUX_ONLY_PYTHONS = {"1.13": "3.11", "2.5": "3.13"}  # by the wheels that PyPI has
 # From these releases on, a companion also works with every later PyTorch.
 OPEN_ENDED = {"torchvision": (0, 29), "torchaudio": (2, 11)}
+ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
 
 def describe(folder: Path, distribution: Distribution, site: Site) -> Blueprint:
@@ -286,7 +287,9 @@ FRAMEWORK = Framework(
         build_tool=build_tool,
         gcc_of_headers=gcc_of_headers,
     ),
-    variables=Variables(architectures=lambda capabilities: {"TORCH_CUDA_ARCH_LIST": ";".join(capabilities)}),
+    variables=Variables(
+        architectures=lambda capabilities: {ARCH_LIST: ";".join(capabilities)}, names_capabilities=ARCH_LIST
+    ),
     trainer=Trainer(
         "torch",
         "1.2",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ongpu.catalog.libraries import FAMILIES, family, wheel_stem
+from ongpu.catalog.libraries import FAMILIES, family, wheel_home, wheel_stem
 from ongpu.checks.copies import missing_links, unused_copies
 from ongpu.checks.tools import tool_wheel, unused_tool_home
 from ongpu.frameworks import KNOWN
@@ -177,8 +177,8 @@ def _library_folders(environment: Environment, change: Change) -> list[str]:
     if not change.finds_wheels:
         folders += [paths.join(environment.site_folders[-1], folder) for folder in change.parts.library_folders]
     for folder, line in change.private.items():
-        in_wheel = f"nvidia/{wheel_stem(required_name(line))}/{system.library_folder}"
-        folders.append(paths.join(environment.prefix, folder, in_wheel))
+        home = wheel_home(wheel_stem(required_name(line)) or "")
+        folders.append(paths.join(environment.prefix, folder, home, system.library_folder))
     for build in kept:
         folders += [paths.dirname(copy.path) for copy in unused_copies(environment, build).values()]
     return list(dict.fromkeys(folders))

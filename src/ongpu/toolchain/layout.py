@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ongpu.catalog.libraries import family, stem
+from ongpu.catalog.libraries import family, stem, wheel_home
 from ongpu.files import names
 from ongpu.model.snapshot import Environment
 from ongpu.model.versions import numbers
@@ -68,7 +68,7 @@ def wheel_suppliers(environment: Environment, release: str) -> list[Supplier]:
         if not package.name.startswith("nvidia-") or package.shadowed:
             continue
         if suffix == str(major):
-            folder = Path(package.location, "nvidia", name.replace("-", "_"))
+            folder = Path(package.location, wheel_home(name))
         else:
             folder = Path(package.location, "nvidia", f"cu{major}")
         if folder.is_dir():

@@ -75,6 +75,7 @@ def _for_extension(needs: ToolchainNeeds, environment: Environment, host: Build)
 
 def named_capabilities(variables: Mapping[str, str]) -> tuple[str, ...]:
     """Return the compute capabilities that the user's variables name, for a machine that has no card."""
-    dotted = re.findall(r"\d{1,2}\.\d", variables.get("TORCH_CUDA_ARCH_LIST", ""))
+    lists = [variables.get(framework.variables.names_capabilities, "") for framework in FRAMEWORKS.values()]
+    dotted = re.findall(r"\d{1,2}\.\d", " ".join(lists))
     plain = re.findall(r"(\d{1,2})(\d)", variables.get("CUDAARCHS", ""))
     return tuple(sorted({*map(short, dotted), *map(".".join, plain)}, key=numbers))
