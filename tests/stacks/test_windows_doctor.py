@@ -234,11 +234,11 @@ def test_the_py_launcher_behind_the_stores_advertisement(windows):
 
 
 def test_a_kernel_that_the_user_has_installed(windows):
-    python = python_of(environment("torch-cpu"))
-    roaming = windows.home / "Roaming"
+    folder = environment("torch-cpu")
+    roaming = windows.linux_path(python(windows, folder, "import os; print(os.environ['APPDATA'])").strip())
     (roaming / "jupyter/kernels/mine").mkdir(parents=True)
-    argv = [windows.path_of(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    argv = [windows.path_of(python_of(folder)), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     (roaming / "jupyter/kernels/mine/kernel.json").write_text(json.dumps({"argv": argv}))
-    windows.set(APPDATA=roaming, VIRTUAL_ENV=environment("torch-cpu", "plain"))
+    windows.set(VIRTUAL_ENV=environment("torch-cpu", "plain"))
     report = windows.report("doctor", "--kernel", "mine")
     assert (report.codes, report["python"]["path"]) == (["cpu-only-build"], argv[0])
