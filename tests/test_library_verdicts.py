@@ -8,6 +8,9 @@ import pytest
 from ongpu.install.choose import Platform
 from ongpu.install.editions import uncompiled_warnings, with_editions
 from ongpu.install.request import parse
+from ongpu.probe.cpu_builds import refuses_cuda
+from ongpu.probe.packages import site_in
+from ongpu.targets import this_machine
 from tests.support.binaries import library
 
 CPU_LLAMA = {"llama_cpp/__init__.py": "", "llama_cpp/lib/libllama.so": {}}
@@ -165,3 +168,25 @@ def test_setup_compiles_only_the_releases_of_lightgbm_that_it_can():
 def test_an_emitted_file_warns_of_what_it_does_not_compile():
     request = parse(["torch", "llama-cpp-python", "lightgbm", "xformers"], [])
     assert [finding.subject for finding in uncompiled_warnings(request)] == ["llama-cpp-python"]
+
+
+@pytest.mark.parametrize(
+    ("text", "refuses"),
+    [
+        ("Not compiled with CUDA support", True),
+        ("it was not built with gpu support", True),
+        ("Compiled without CUDA", True),
+        ("This was built without GPU support", True),
+        ("Please install the CUDA version", True),
+        ("Please recompile with -DUSE_CUDA=1", True),
+        ("Compile with WITH_GPU=ON", True),
+        ("get_compiling_cuda_version", True),
+        ("compiled with CUDA", False),
+        ("works without GPU", False),
+        ("compile with -DUSE_MPI=ON", False),
+        ("the CUDA version", False),
+    ],
+)
+def test_the_messages_of_a_build_without_cuda(env, text, refuses):
+    site = site_in(env.add("some", "1", {"some/core.so": {"text": text}}).site, this_machine())
+    assert refuses_cuda(site, site.get("some")) == refuses

@@ -10,9 +10,14 @@ from ongpu.model.installed import Distribution
 from ongpu.model.snapshot import Build
 
 # What they say when they are asked for the GPU. MMCV has only a function.
-_REFUSES_CUDA = re.compile(
-    rb"(?i)(?:not (?:compiled|built) with|(?:compiled|built) without) (?:CUDA|GPU)|install the cuda version"
-    rb"|compile with (?:-D)?\w{0,30}(?:CUDA|GPU)=(?:ON|1)|get_compiling_cuda_version"
+# Each pattern starts with fixed text and looks back from there, which makes the search many times faster.
+_REFUSES_CUDA = (
+    re.compile(
+        rb" with(?i:(?:(?<=not compiled with)|(?<=not built with)) (?:CUDA|GPU)"
+        rb"|(?:(?<=compiled with)|(?<=built with))out (?:CUDA|GPU)"
+        rb"|(?<=compile with) (?:-D)?\w{0,30}(?:CUDA|GPU)=(?:ON|1))"
+    ),
+    re.compile(rb"version(?i:(?<=install the cuda version)|(?<=get_compiling_cuda_version))"),
 )
 _MOST_SEARCHED = 64 << 20  # bytes of a package's binaries
 
@@ -38,7 +43,7 @@ def refuses_cuda(site: Site, distribution: Distribution) -> bool:
         paths = [distribution.location / name for name in distribution.files]
         for size, path in sorted(((target.size(path) or 0, path) for path in paths), reverse=True):
             with suppress(OSError, DamagedError), target.system.open_library(path) as library:
-                if library.constants(_REFUSES_CUDA):
+                if any(map(library.constants, _REFUSES_CUDA)):
                     return True
             searched += size
             if searched > _MOST_SEARCHED:
