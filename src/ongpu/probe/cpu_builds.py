@@ -10,14 +10,15 @@ from ongpu.model.installed import Distribution
 from ongpu.model.snapshot import Build
 
 # What they say when they are asked for the GPU. MMCV has only a function.
-# Each pattern starts with fixed text and looks back from there, which makes the search many times faster.
+# Each pattern starts with a character that has no case, and looks back from there, which makes the search much faster.
 _REFUSES_CUDA = (
     re.compile(
-        rb" with(?i:(?:(?<=not compiled with)|(?<=not built with)) (?:CUDA|GPU)"
+        rb" (?i:with(?:(?:(?<=not compiled with)|(?<=not built with)) (?:CUDA|GPU)"
         rb"|(?:(?<=compiled with)|(?<=built with))out (?:CUDA|GPU)"
         rb"|(?<=compile with) (?:-D)?\w{0,30}(?:CUDA|GPU)=(?:ON|1))"
+        rb"|cuda version(?<=install the cuda version))"
     ),
-    re.compile(rb"version(?i:(?<=install the cuda version)|(?<=get_compiling_cuda_version))"),
+    re.compile(rb"_(?i:compiling_cuda_version(?<=get_compiling_cuda_version))"),
 )
 _MOST_SEARCHED = 64 << 20  # bytes of a package's binaries
 
