@@ -1,8 +1,11 @@
 """What must become true for a finding to go away. Checks say it; the planner in `install` works out how."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
-from ongpu.model.snapshot import Package
+if TYPE_CHECKING:
+    from ongpu.model.snapshot import Package
 
 
 class _Action(Struct, frozen=True, tag=True):
@@ -84,7 +87,7 @@ Action = (
 )
 
 
-def reinstall(packages: list[Package]) -> Install:
+def reinstall(packages: list["Package"]) -> Install:
     """Return the action that installs the same releases again."""
     pins = [f"{package.name}=={package.version}" for package in packages]
     return Install(pins, [package.name for package in packages])

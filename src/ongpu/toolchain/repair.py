@@ -12,7 +12,6 @@ from ongpu.checks.describe import framework_for
 from ongpu.install import engines, preload
 from ongpu.install.parts import Parts, for_libraries
 from ongpu.install.planner import Change, needs_its_framework
-from ongpu.install.preload import stored_path
 from ongpu.install.records import metadata_folders, name_of
 from ongpu.install.resolution import ResolvedChange
 from ongpu.model.changes import FixPackage, FixSummary
@@ -129,7 +128,7 @@ class ToolchainRepair:
         manifest = read_manifest(site)
 
         def portable(path: Path) -> str:
-            return stored_path(str(path), site, self._environment)
+            return preload.stored_path(str(path), site, self._environment)
 
         for build, toolchain in self._arranged:
             links = toolchain.links
